@@ -1,0 +1,1 @@
+"""An optimizer for ONNX graphs, built on xDSL."""

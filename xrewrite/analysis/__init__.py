@@ -1,0 +1,1 @@
+"""Facts about IR: constants, symbolic shapes, and how axes map through an op."""

@@ -1,0 +1,85 @@
+"""The element type of each result of an op."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xrewrite.dialects.onnx import families
+from xrewrite.dialects.onnx.base import OnnxOp, opset_of
+from xrewrite.dialects.onnx.elements import BOOL, BY_CODE, FLOAT, INT32, INT64, UINT8, Element
+from xrewrite.dialects.onnx.table import OpTable
+
+Elements = Sequence[Element | None]
+
+ELEMENT_RULES = OpTable[Callable[[Any, Elements], Elements]]()
+"""From the inputs' element types to the results'. The last one given repeats."""
+
+
+def _rule(keys: str | type, function: Callable[[Any, Elements], Elements]) -> None:
+    ELEMENT_RULES.register(*(keys.split() if isinstance(keys, str) else [keys]))(function)
+
+
+def _at(inputs: Elements, index: int) -> Element | None:
+    return inputs[index] if index < len(inputs) else None
+
+
+def _same(op: OnnxOp, inputs: Elements) -> Elements:
+    return [next(filter(None, inputs[op.same_element]), None) if op.same_element else None]
+
+
+def _coded(op: OnnxOp, key: str, otherwise: Element | None) -> Element | None:
+    return BY_CODE.get(op.attr(key), otherwise)
+
+
+def _quantized(op: OnnxOp, inputs: Elements) -> Element | None:
+    return _at(inputs, 2) if op.input(2) else _coded(op, "output_dtype", UINT8)
+
+
+def _microsoft(names: str) -> str:
+    return " ".join(f"com.microsoft.{name}" for name in names.split())
+
+
+_rule(families.Tensorial, _same)
+_rule(families.ShapeQuery, lambda op, inputs: [INT64])
+_rule(
+    "Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual OptionalHasElement RegexFullMatch",
+    lambda op, inputs: [BOOL],
+)
+_rule("ArgMax ArgMin NonMaxSuppression NonZero SequenceLength", lambda op, inputs: [INT64])
+_rule("ConvInteger MatMulInteger", lambda op, inputs: [INT32])
+_rule("Cast", lambda op, inputs: [op.to])
+_rule("ConstantOfShape", lambda op, inputs: [op.value.element])
+_rule("MaxPool TopK Unique", lambda op, inputs: [inputs[0], INT64])
+_rule("Dropout", lambda op, inputs: [inputs[0], BOOL if opset_of(op) >= 10 else None])
+_rule("BatchNormalization", lambda op, inputs: [inputs[0], inputs[3]])
+_rule("LayerNormalization", lambda op, inputs: [inputs[0], _coded(op, "stash_type", FLOAT)])
+_rule("OneHot", lambda op, inputs: [inputs[2]])
+_rule("QuantizeLinear", lambda op, inputs: [_quantized(op, inputs)])
+_rule("DequantizeLinear", lambda op, inputs: [_coded(op, "output_dtype", inputs[1])])
+_rule("DynamicQuantizeLinear", lambda op, inputs: [UINT8, FLOAT, UINT8])
+_rule("QLinearConv QLinearMatMul", lambda op, inputs: [inputs[7]])
+_rule(
+    "Bernoulli EyeLike RandomNormalLike RandomUniformLike",
+    lambda op, inputs: [_coded(op, "dtype", inputs[0])],
+)
+_rule("RandomNormal RandomUniform", lambda op, inputs: [_coded(op, "dtype", FLOAT)])
+_rule("Multinomial", lambda op, inputs: [_coded(op, "dtype", INT32)])
+_rule(
+    "BlackmanWindow HammingWindow HannWindow MelWeightMatrix",
+    lambda op, inputs: [_coded(op, "output_datatype", FLOAT)],
+)
+_rule("Attention", lambda op, inputs: [inputs[0], inputs[0], inputs[2], inputs[0]])
+_rule(
+    "AffineGrid GRU LSTM NegativeLogLikelihoodLoss RNN SoftmaxCrossEntropyLoss StringConcat "
+    + _microsoft("Attention BiasAdd BiasGelu DynamicQuantizeMatMul FastGelu FusedConv FusedGemm ")
+    + " "
+    + _microsoft("FusedMatMul Gelu MatMulNBits QuickGelu RotaryEmbedding QLinearAdd QLinearMul"),
+    lambda op, inputs: [inputs[0]],
+)
+_rule(_microsoft("GroupQueryAttention MultiHeadAttention"), lambda op, inputs: [inputs[0], None])
+_rule(
+    _microsoft("SkipLayerNormalization SkipSimplifiedLayerNormalization"),
+    lambda op, inputs: [inputs[0], FLOAT, FLOAT, inputs[0]],
+)
+_rule("ai.onnx.SimplifiedLayerNormalization", lambda op, inputs: [inputs[1], None])
+_rule(_microsoft("EmbedLayerNormalization"), lambda op, inputs: [inputs[2], INT32, inputs[2]])
+_rule(_microsoft("GatherBlockQuantized MatMulIntegerToFloat"), lambda op, inputs: [inputs[2]])

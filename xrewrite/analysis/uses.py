@@ -1,0 +1,30 @@
+"""Who reads a value."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import TypeVar, cast
+
+from xdsl.ir import Operation, SSAValue, Use
+
+from xrewrite.dialects.onnx.families import ShapeQuery
+from xrewrite.dialects.onnx.ops import CastLikeOp
+
+T = TypeVar("T")
+
+
+def readers(value: SSAValue) -> Iterator[Use]:
+    """The uses that look at the elements, and not just at the shape or the type."""
+    for use in value.uses:
+        kinds = type(use.operation).__mro__
+        if ShapeQuery not in kinds and not (CastLikeOp in kinds and use.index == 1):
+            yield use
+
+
+def only_reader(value: SSAValue, kind: type[T] = Operation) -> T | None:
+    """The one op that reads `value`, once, if it is of that kind."""
+    uses = list(islice(readers(value), 2))
+    return (
+        cast(T, uses[0].operation)
+        if len(uses) == 1 and isinstance(uses[0].operation, kind)
+        else None
+    )

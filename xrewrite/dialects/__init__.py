@@ -1,0 +1,1 @@
+"""The IR: ops, types and weight storage."""

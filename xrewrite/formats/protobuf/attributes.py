@@ -1,0 +1,111 @@
+"""`AttributeProto`, both ways. Subgraphs are regions, and are not handled here."""
+
+from functools import lru_cache
+from typing import Any
+
+from xdsl.dialects.builtin import ArrayAttr, BytesAttr, StringAttr
+from xdsl.ir import Attribute, TypeAttribute
+
+from xrewrite.dialects.onnx.attributes import (
+    ProtoAttr,
+    SparseAttr,
+    TensorAttr,
+    bytes_of,
+    from_python,
+    to_python,
+)
+from xrewrite.dialects.onnx.elements import Element
+from xrewrite.errors import ModelError
+from xrewrite.formats.protobuf import wire
+from xrewrite.formats.protobuf.messages import pb, remainder
+from xrewrite.formats.protobuf.tensors import (
+    DATA_FIELDS,
+    Store,
+    TensorReader,
+    write_sparse,
+    write_tensor,
+)
+from xrewrite.formats.protobuf.types import read_type, write_type
+
+Proto = pb.AttributeProto
+
+_SINGLE = {Proto.INT: "i", Proto.FLOAT: "f", Proto.STRING: "s"}
+_LISTS = {Proto.INTS: "ints", Proto.FLOATS: "floats", Proto.STRINGS: "strings"}
+
+
+def read_attribute(proto: Proto, tensors: TensorReader) -> Attribute:
+    """The value, which is cleared from `proto`. An attribute with no MLIR form stays serialized."""
+    kind = None if proto.ref_attr_name else proto.type
+    if kind == Proto.TENSOR:
+        value = TensorAttr(tensors.read(proto.t))
+        if not remainder(proto.t, *DATA_FIELDS):
+            proto.ClearField("t")
+    elif kind in _SINGLE:
+        value = from_python(getattr(proto, _SINGLE[kind]))
+        proto.ClearField(_SINGLE[kind])
+    elif kind in _LISTS and (kind == Proto.INTS or getattr(proto, _LISTS[kind])):
+        value = from_python(list(getattr(proto, _LISTS[kind])))
+        proto.ClearField(_LISTS[kind])
+    elif kind == Proto.TENSORS and proto.tensors:
+        value = from_python([tensors.read(tensor) for tensor in proto.tensors])
+        proto.ClearField("tensors")
+    elif kind == Proto.SPARSE_TENSOR:
+        value = tensors.read_sparse(proto.sparse_tensor)
+        proto.ClearField("sparse_tensor")
+    elif kind == Proto.TYPE_PROTO and write_type(value := read_type(proto.tp)[0]) == proto.tp:
+        proto.ClearField("tp")
+    else:
+        value = ProtoAttr(BytesAttr(remainder(proto, "name")))
+        proto.Clear()
+    return value
+
+
+def write_attribute(
+    name: str, attribute: Attribute, rest: Proto, store: Store | None
+) -> wire.Parts:
+    """`rest` has what reading left behind, such as a doc string or the name of a tensor."""
+    if type(attribute) is TensorAttr:
+        tensor = [rest.t.SerializeToString(), *write_tensor(attribute.data, None, store)]
+        kind, parts = Proto.TENSOR, wire.field(Proto.T_FIELD_NUMBER, tensor)
+    elif type(attribute) is SparseAttr:
+        sparse = write_sparse(attribute, None, b"")
+        kind, parts = Proto.SPARSE_TENSOR, wire.field(Proto.SPARSE_TENSOR_FIELD_NUMBER, sparse)
+    elif (items := _items(attribute)) and all(type(item) is TensorAttr for item in items):
+        kind, parts = Proto.TENSORS, []
+        for item in items:
+            parts += wire.field(Proto.TENSORS_FIELD_NUMBER, write_tensor(item.data, None, store))
+    else:
+        kind, parts = None, [_serialize(attribute)]
+    return [
+        Proto(name=name, type=kind, doc_string=rest.doc_string or None).SerializeToString(),
+        *parts,
+    ]
+
+
+def _items(attribute: Attribute) -> tuple[Any, ...]:
+    return attribute.data if type(attribute) is ArrayAttr else ()
+
+
+@lru_cache(maxsize=1024)
+def _serialize(attribute: Attribute) -> bytes:
+    if isinstance(attribute, ProtoAttr):
+        return bytes_of(attribute.serialized)
+    value = to_python(attribute)
+    items = value if isinstance(value, tuple) else None
+    if isinstance(attribute, StringAttr | BytesAttr):
+        proto = Proto(type=Proto.STRING, s=bytes_of(attribute))
+    elif isinstance(value, int | Element):
+        proto = Proto(type=Proto.INT, i=value.code if isinstance(value, Element) else value)
+    elif isinstance(value, float):
+        proto = Proto(type=Proto.FLOAT, f=value)
+    elif isinstance(attribute, TypeAttribute):
+        proto = Proto(type=Proto.TYPE_PROTO, tp=write_type(attribute))
+    elif items is not None and all(isinstance(item, int) for item in items):
+        proto = Proto(type=Proto.INTS, ints=items)
+    elif items is not None and all(isinstance(item, int | float) for item in items):
+        proto = Proto(type=Proto.FLOATS, floats=items)
+    elif items is not None and all(isinstance(item, str) for item in items):
+        proto = Proto(type=Proto.STRINGS, strings=map(bytes_of, _items(attribute)))
+    else:
+        raise ModelError(f"ONNX has no attribute like {str(attribute)[:80]}")
+    return proto.SerializeToString()

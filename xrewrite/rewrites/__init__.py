@@ -1,0 +1,1 @@
+"""The passes, each a set of small named rules."""

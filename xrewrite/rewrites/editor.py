@@ -1,0 +1,215 @@
+"""Changing a graph while keeping its facts, names and types right."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from xdsl.dialects.builtin import TensorType
+from xdsl.ir import Attribute, Operation, OpResult, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
+from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.transforms.dead_code_elimination import would_be_trivially_dead
+
+from xrewrite.analysis.facts import Facts
+from xrewrite.analysis.uses import only_reader
+from xrewrite.analysis.value_types import type_of
+from xrewrite.dialects.onnx import labels
+from xrewrite.dialects.onnx.attributes import from_python
+from xrewrite.dialects.onnx.base import OnnxOp, opset_of, producer
+from xrewrite.dialects.onnx.catalog import op_class
+from xrewrite.dialects.onnx.elements import Array
+from xrewrite.dialects.onnx.families import Tensorial
+from xrewrite.dialects.onnx.labels import Label
+from xrewrite.dialects.onnx.structure import ConstantOp, NoValueOp
+from xrewrite.dialects.onnx.tensors import Tensor, tensor_of
+from xrewrite.dialects.onnx.types import UNKNOWN
+from xrewrite.rewrites.settings import Settings
+
+T = TypeVar("T")
+
+
+class Editor:
+    """A `PatternRewriter` that knows ONNX. New ops go before the op that it is `at`."""
+
+    def __init__(self, rewriter: PatternRewriter, settings: Settings) -> None:
+        self.rewriter, self.settings, self.facts = rewriter, settings, Facts()
+        self.built: list[OnnxOp] = []
+        """The ops made since the last `at`."""
+        self.memo: dict[object, Any] = {}
+        """For rules that remember earlier ops. It lasts for one sweep, which goes in order."""
+        self._anchor: Operation | None = None
+
+    def at(self, op: Operation) -> None:
+        self._anchor, self.built = op, []
+
+    @property
+    def opset(self) -> int:
+        assert self._anchor is not None
+        return opset_of(self._anchor)
+
+    def exclusive(self, value: SSAValue | None, kind: type[T]) -> T | None:
+        """The op of that kind that computes `value` for a single reader, and may go with it."""
+        op = producer(value, kind)
+        free = op and value and only_reader(value) and not self.settings.keeps(op)
+        return op if free else None
+
+    # Making ops
+
+    def insert(self, op: OnnxOp) -> OnnxOp:
+        assert self._anchor is not None
+        self.rewriter.insert(op, InsertPoint.before(self._anchor))
+        self.built.append(op)
+        return op
+
+    def constant(self, value: Tensor | Array) -> SSAValue:
+        tensor = value if isinstance(value, Tensor) else tensor_of(np.asarray(value))
+        return self.insert(ConstantOp.of(tensor)).output
+
+    def ints(self, numbers: Sequence[int] | int) -> SSAValue:
+        return self.constant(np.array(numbers, np.int64))
+
+    def build(self, op_type: str, *inputs: SSAValue | None, **attributes: Any) -> SSAValue:
+        return self.build_op(op_class(op_type, self.opset), inputs, attributes).output
+
+    def build_op(
+        self,
+        cls: type[OnnxOp],
+        inputs: Sequence[SSAValue | None],
+        attributes: dict[str, Any],
+        outputs: int = 1,
+    ) -> OnnxOp:
+        """An input or attribute that is None is left out."""
+        count = max((i + 1 for i, value in enumerate(inputs) if value is not None), default=0)
+        op = cls(
+            operands=[value or self.insert(NoValueOp.of()).output for value in inputs[:count]],
+            result_types=[UNKNOWN] * outputs,
+            properties={key: from_python(v) for key, v in attributes.items() if v is not None},
+        )
+        for result in self.insert(op).results:
+            type = type_of(self.facts[result])
+            self.facts.retyped(result, Rewriter.replace_value_with_new_type(result, type))
+        return op
+
+    def rebuild(self, op: OnnxOp, *inputs: SSAValue | None, **changes: Any) -> SSAValue:
+        """The same node, under its name, with other inputs and some attributes changed."""
+        new = self.build_op(type(op), inputs, op.properties | changes, len(op.results))
+        new.attributes = {key: v for key, v in op.attributes.items() if key != labels.RESULTS}
+        return new.output
+
+    def with_ints(
+        self, op_type: str, x: SSAValue, key: str, ints: Sequence[int] | None, **attributes: Any
+    ) -> SSAValue:
+        return self.with_ints_op(op_type, x, key, ints, attributes).output
+
+    def with_ints_op(
+        self,
+        op_type: str,
+        x: SSAValue,
+        key: str,
+        ints: Sequence[int] | None,
+        attributes: dict[str, Any],
+        outputs: int = 1,
+    ) -> OnnxOp:
+        """An op whose axes or sizes are an attribute or an input, depending on the opset."""
+        cls = op_class(op_type, self.opset)
+        is_input = self.opset >= (
+            18 if op_type.startswith("Reduce") and op_type != "ReduceSum" else 13
+        )
+        if is_input and ints is not None:
+            return self.build_op(cls, [x, self.ints(ints)], attributes, outputs)
+        return self.build_op(cls, [x], attributes | {key: ints and list(ints)}, outputs)
+
+    def slice(
+        self,
+        x: SSAValue,
+        starts: Sequence[int],
+        ends: Sequence[int],
+        axes: Sequence[int],
+        steps: Sequence[int] | None = None,
+    ) -> SSAValue:
+        if self.opset < 10:
+            return self.build("Slice", x, starts=starts, ends=ends, axes=axes)
+        bounds = [starts, ends, axes, *([steps] if steps and set(steps) != {1} else [])]
+        return self.build("Slice", x, *map(self.ints, bounds))
+
+    # Replacing and erasing
+
+    def replace(self, op: OnnxOp, values: Sequence[SSAValue | None]) -> None:
+        """None stands for a result that nothing uses."""
+        for old, new, info in zip(op.results, values, op.result_infos):
+            if new is not None:
+                self._succeed(old, new, info)
+        self.erase(op)
+
+    def replace_value(self, old: OpResult, new: SSAValue) -> None:
+        """Replace one result. Its op goes too, unless another result is in use."""
+        self._succeed(old, new, cast(OnnxOp, old.op).result_infos[old.index])
+        self.erase_unused([old])
+
+    def _succeed(self, old: OpResult, new: SSAValue, info: labels.ValueInfo) -> None:
+        heir = new.owner
+        is_fresh = new.first_use is None and any(heir is op for op in reversed(self.built))
+        if old.type is not new.type and needs_exact_type(old) and old.type != new.type:
+            if not is_fresh:
+                new, is_fresh = self.build("Identity", new), True
+            new = self._retype(new, old.type)
+        elif is_fresh and type(old.type) is TensorType and type(heir) is not ConstantOp:
+            new = self._retype(new, old.type)  # it may say more than can be inferred
+        if is_fresh:
+            _inherit(cast(OpResult, new), old, info)
+        self.facts.replacing(old, new)
+        self.rewriter.replace_all_uses_with(old, new)
+
+    def _retype(self, value: SSAValue, type: Attribute) -> SSAValue:
+        return value if value.type is type else Rewriter.replace_value_with_new_type(value, type)
+
+    def set_inputs(self, op: OnnxOp, changes: dict[int, SSAValue]) -> None:
+        old = [op.operands[index] for index in changes]
+        op.operands = [changes.get(index, value) for index, value in enumerate(op.operands)]
+        self.facts.forget(op.results)
+        self.rewriter.notify_op_modified(op)
+        self.erase_unused(old)
+
+    def erase(self, op: Operation) -> None:
+        """Erase `op`, and whatever only it needed."""
+        self.erase_unused(self._erase(op))
+
+    def erase_unused(self, values: Sequence[SSAValue]) -> None:
+        pending = list(values)
+        while pending:
+            value = pending.pop()
+            if value.first_use is None and isinstance(value, OpResult) and self.is_dead(value.op):
+                pending += self._erase(value.op)
+
+    def is_dead(self, op: Operation) -> bool:
+        return (
+            op.parent is not None
+            and all(result.first_use is None for result in op.results)
+            and isinstance(op, OnnxOp)
+            and (isinstance(op, ConstantOp | Tensorial) or would_be_trivially_dead(op))
+            and not (self.settings.keep and any(map(self.settings.keeps, op.walk())))
+        )
+
+    def _erase(self, op: Operation) -> list[SSAValue]:
+        read = [value for inner in (op.walk() if op.regions else [op]) for value in inner.operands]
+        self.rewriter.erase(op)
+        return read
+
+
+def needs_exact_type(value: SSAValue) -> bool:
+    """Ops of other dialects, `func.return` among them, take no other type than they had."""
+    return not all(isinstance(use.operation, OnnxOp) for use in value.uses)
+
+
+def _inherit(new: OpResult, old: OpResult, info: labels.ValueInfo) -> None:
+    """A new value takes the name of the one that it replaces, and so does a nameless node."""
+    heir = cast(OnnxOp, new.op)
+    if info != labels.UNNAMED:
+        infos = list(heir.result_infos)
+        infos[new.index] = info
+        heir.attributes[labels.RESULTS] = Label(tuple(infos))
+    is_constant = type(heir) is ConstantOp
+    if is_constant == (type(old.op) is ConstantOp):
+        for key in (labels.NODE_NAME, *[labels.PROTO] * (type(heir) is type(old.op))):
+            if key in old.op.attributes:
+                heir.attributes.setdefault(key, old.op.attributes[key])

@@ -1,0 +1,138 @@
+"""Named rules, and the driver that applies a set of them until nothing changes."""
+
+import inspect
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.rewriter import InsertPoint
+from xdsl.utils.exceptions import PassFailedException
+
+from xrewrite.analysis.shapes import NotKnownError
+from xrewrite.dialects.onnx.base import OnnxOp
+from xrewrite.rewrites.editor import Editor, needs_exact_type
+from xrewrite.rewrites.settings import Settings
+
+_MAX_REWRITES_PER_OP = 100
+
+
+class Declined(NamedTuple):
+    """The pattern matched, but a guard failed."""
+
+    reason: str
+
+
+class Done(NamedTuple):
+    """The rule has changed the graph itself."""
+
+    detail: str = ""
+
+
+Outcome = SSAValue | list[SSAValue | None] | Declined | Done | None
+"""What replaces the op's results, or why nothing does. None if the pattern didn't match."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Every guard of a rule runs before it builds anything."""
+
+    name: str
+    equation: str
+    roots: tuple[type | str, ...]
+    function: Callable[[Any, Editor], Outcome]
+
+    def apply(self, op: OnnxOp, editor: Editor) -> bool:
+        journal = editor.settings.journal
+        try:
+            outcome = self.function(op, editor)
+        except NotKnownError:
+            return False
+        if outcome is None:
+            return False
+        if isinstance(outcome, Declined):
+            journal.declined(self.name, op, outcome.reason)
+            return False
+        if isinstance(outcome, Done):
+            journal.applied(self.name, op, outcome.detail)
+            return True
+        values = outcome if isinstance(outcome, list) else [outcome]
+        if not editor.built and any(_would_need_cast(*pair) for pair in zip(op.results, values)):
+            return False
+        journal.applied(self.name, op)
+        editor.replace(op, values)
+        return True
+
+
+def _would_need_cast(old: SSAValue, new: SSAValue | None) -> bool:
+    """An Identity would have to stand in for the op, and nothing is gained."""
+    return (
+        new is not None
+        and old.type is not new.type
+        and needs_exact_type(old)
+        and old.type != new.type
+    )
+
+
+def rule(*roots: type | str) -> Callable[[Callable[[Any, Editor], Outcome]], Rule]:
+    """A rule for ops of these classes or types. Its docstring opens with its equation."""
+
+    def define(function: Callable[[Any, Editor], Outcome]) -> Rule:
+        equation = " ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split())
+        return Rule(function.__name__.strip("_").replace("_", "-"), equation, roots, function)
+
+    return define
+
+
+class RuleSet(RewritePattern):
+    """Rules in the order in which they are tried, indexed by the ops that they start from."""
+
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        self.rules = tuple(rules)
+        self._by_class: dict[type, Sequence[Rule]] = {}
+        self._editors = weakref.WeakKeyDictionary[PatternRewriter, Editor]()
+
+    def _rules_for(self, cls: type) -> Sequence[Rule]:
+        if cls not in self._by_class:
+            kinds = {*cls.__mro__, getattr(cls, "op_type", "")}
+            self._by_class[cls] = [rule for rule in self.rules if not kinds.isdisjoint(rule.roots)]
+        return self._by_class[cls]
+
+    def _apply_first(self, op: Any, editor: Editor) -> Rule | None:
+        settings = editor.settings
+        if (rules := self._rules_for(type(op))) and not settings.keeps(op):
+            editor.at(op)
+            for rule in rules:
+                if rule.name not in settings.skip and rule.apply(op, editor):
+                    return rule
+        return None
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        """For xDSL's own drivers. Facts last as long as the rewriter, which is one sweep."""
+        if rewriter not in self._editors:
+            self._editors[rewriter] = Editor(weakref.proxy(rewriter), Settings())
+        self._apply_first(op, self._editors[rewriter])
+
+    def run(self, module: ModuleOp, settings: Settings) -> bool:
+        """Sweep in program order, so that each op sees its operands in their final form."""
+        editor, changed = editor_for(module, settings), False
+        budget = _MAX_REWRITES_PER_OP * sum(1 + len(op.operands) for op in module.walk())
+        while True:
+            editor.memo.clear()
+            pending, before = list(module.walk())[::-1], budget
+            while pending:
+                op = pending.pop()
+                if op.parent is not None and (rule := self._apply_first(op, editor)):
+                    pending += (op, *reversed(editor.built))
+                    if (budget := budget - 1) < 0:
+                        raise PassFailedException(f"the rule {rule.name} keeps firing")
+            if budget == before:
+                return changed
+            changed = True
+
+
+def editor_for(module: ModuleOp, settings: Settings) -> Editor:
+    return Editor(PatternRewriter(InsertPoint.at_end(module.body.block)), settings)

@@ -1,0 +1,142 @@
+"""`--scale-fold`: move each constant Mul or Div until other constants absorb it."""
+
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.passes import ModulePass
+
+from xrewrite.analysis import idioms
+from xrewrite.analysis.fact import MAX_EVALUATED
+from xrewrite.dialects.onnx import ops
+from xrewrite.dialects.onnx.base import OnnxOp
+from xrewrite.dialects.onnx.tensors import LARGE_BYTES, Splat, Tensor, tensor_of
+from xrewrite.rewrites.editor import Editor
+from xrewrite.rewrites.rules import Declined, Done, editor_for
+from xrewrite.rewrites.scale_fold import factors, limits
+from xrewrite.rewrites.scale_fold.factors import BlockedError, Factor
+from xrewrite.rewrites.scale_fold.search import Plan, Search
+from xrewrite.rewrites.settings import settings_of
+
+_MAX_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class ScaleFoldPass(ModulePass):
+    """Fold constant scales into weights."""
+
+    name = "scale-fold"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        settings = settings_of(ctx)
+        scales = [s for s in op.walk() if isinstance(s, ops.MulOp | ops.DivOp)]
+        if not scales:
+            return
+        folder = _Folder(op, editor_for(op, settings))
+        # Folding one scale can clear the way for another.
+        for _ in range(_MAX_ROUNDS):
+            left = []
+            for scale in scales:
+                match folder.fold(scale) if scale.parent else None:
+                    case Done(detail):
+                        settings.journal.applied(self.name, scale, detail)
+                    case Declined(reason):
+                        settings.journal.declined(self.name, scale, reason)
+                        left.append(scale)
+                    case None:
+                        pass
+            if not folder.take_progress():
+                break
+            scales = left
+
+
+class _Folder:
+    def __init__(self, module: ModuleOp, editor: Editor) -> None:
+        self.editor, self.facts = editor, editor.facts
+        fixed: dict[Operation, str] = {}
+        self.gains: dict[Operation, str] = {}
+        for op in module.walk():
+            if editor.settings.keeps(op):
+                fixed[op] = "it is to be kept"
+            if idiom := idioms.idiom_at(op, self.facts):
+                reason = f"it is part of a {idiom.name}, which runtimes fuse"
+                fixed |= dict.fromkeys(idiom.ops, reason)
+                if isinstance(idiom, idioms.Norm) and (gain := idioms.gain_of(idiom, self.facts)):
+                    self.gains[gain] = reason
+        self.search = Search(module, self.facts, fixed)
+        self._progress = False
+
+    def take_progress(self) -> bool:
+        progress, self._progress = self._progress, False
+        return progress
+
+    def fold(self, op: ops.MulOp | ops.DivOp) -> Done | Declined | None:
+        """None if `op` is not a scale."""
+        tensors = [self.facts.tensor(value) for value in op.operands]
+        sizes = [np.inf if t is None else 1 if isinstance(t, Splat) else t.size for t in tensors]
+        index = int(sizes[1] <= sizes[0] or (isinstance(op, ops.DivOp) and tensors[1] is not None))
+        tensor, x = tensors[index], op.operands[1 - index]
+        if tensor is None:
+            default = next(filter(limits.is_overridable, op.operands), None)
+            return default and Declined(limits.why_not_constant(default))
+        if max(sizes) <= 1 or sizes[index] > MAX_EVALUATED or tensor.size == 0:
+            return None  # part of a constant expression, or a product with a weight
+        if not tensor.element.is_float:
+            is_shape = self.facts[op.output].entries is not None
+            return None if is_shape else Declined("integer arithmetic truncates and wraps")
+        if index == 0 and isinstance(op, ops.DivOp):
+            return Declined("constant / x is not linear in x")
+        if reason := self.search.fixed.get(op) or self.gains.get(op):
+            return Declined(reason)
+        if not factors.fits(tensor.shape, self.facts.shape(x)):
+            return Declined("its broadcast changes the shape, or may")
+        values = (tensor.reshaped(()) if isinstance(tensor, Splat) else tensor).array()
+        constant = values.astype(np.float64)
+        with np.errstate(all="ignore"):
+            if not (np.isfinite(constant).all() and np.isfinite(1 / constant).all()):
+                return Declined("the scale has a zero, an infinity or a NaN")
+            if (constant == 1).all():
+                return self._remove(op, index, "it is exactly 1")
+            try:
+                plan = self.search.plan(op, index, factors.compact(constant), tensor.element)
+            except BlockedError as error:
+                return Declined(str(error))
+        plan.copies.pop((op, index), None)
+        return self._remove(op, index, f"into {self._realize(plan)}")
+
+    def _remove(self, op: OnnxOp, constant_index: int, detail: str) -> Done:
+        self.editor.at(op)
+        self.editor.replace(op, [op.operands[1 - constant_index]])
+        self._progress = True
+        return Done(detail)
+
+    def _realize(self, plan: Plan) -> str:
+        """Scale the constants. Returns their names."""
+        editor, names = self.editor, []
+        copies = [
+            (slot, self._scaled(slot[0].operands[slot[1]], f)) for slot, f in plan.copies.items()
+        ]
+        constants = [(v, self._scaled(v, factor)) for v, factor in plan.constants.items()]
+        # Only constant expressions have facts that a factor makes wrong.
+        self.facts.forget([value for value in plan.values if self.facts.tensor(value)])
+        for (op, index), tensor in copies:
+            value = op.operands[index]
+            if value.has_one_use() and tensor.shape == self.facts.shape(value):
+                constants.append((value, tensor))
+            else:
+                names.append(limits.name_of(value))
+                editor.at(op)
+                editor.set_inputs(op, {index: editor.constant(tensor)})
+        for value, tensor in constants:
+            names.append(limits.name_of(value))
+            result = cast(OpResult, value)
+            editor.at(result.op)
+            editor.replace_value(result, editor.constant(tensor))
+        return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+
+    def _scaled(self, value: SSAValue, factor: Factor) -> Tensor:
+        tensor = limits.widened(cast(Tensor, self.facts.tensor(value)), factor).scaled(factor)
+        return tensor_of(tensor.array()) if tensor.nbytes < LARGE_BYTES else tensor

@@ -1,0 +1,105 @@
+"""The guards that keep a moved scale from overflowing, vanishing or touching what isn't ours."""
+
+from collections.abc import Mapping
+from typing import cast
+
+import numpy as np
+from xdsl.ir import BlockArgument, OpResult, SSAValue
+
+from xrewrite.analysis.facts import Facts
+from xrewrite.analysis.uses import readers
+from xrewrite.dialects.onnx import families, ops
+from xrewrite.dialects.onnx.base import OnnxOp
+from xrewrite.dialects.onnx.elements import FLOAT16, Element
+from xrewrite.dialects.onnx.graphs import signature_of
+from xrewrite.dialects.onnx.tensors import Computed, Splat, Tensor
+from xrewrite.rewrites.scale_fold.factors import BlockedError, Factor, fits
+from xrewrite.rewrites.weights import harm_of_scaling
+
+_HALF_RANGE = (2.0**-5, 1.0)
+"""float16 has no room above, and little below: 2^-5 admits attention heads of up to 1,024."""
+_WIDE_RANGE = (2.0**-40, 2.0**24)
+
+
+class HarmfulError(BlockedError):
+    """A constant can't take its factor. The message names the constant."""
+
+
+def name_of(value: SSAValue) -> str:
+    if isinstance(value, BlockArgument):
+        name = signature_of(value.block).inputs[value.index].name
+    else:
+        result = cast(OpResult, value)
+        name = cast(OnnxOp, result.op).result_infos[result.index].name
+    return repr(name) if name else f"%{value.name_hint or '?'}"
+
+
+def is_overridable(value: SSAValue) -> bool:
+    return (
+        isinstance(value, BlockArgument)
+        and value.block.last_op is not None
+        and signature_of(value.block).inputs[value.index].default is not None
+    )
+
+
+def why_not_constant(value: BlockArgument) -> str:
+    if is_overridable(value):
+        return f"{name_of(value)} is an initializer that the caller may override"
+    return f"{name_of(value)} is an input"
+
+
+def check_intermediate(factor: Factor, element: Element) -> None:
+    smallest, largest = _HALF_RANGE if element is FLOAT16 else _WIDE_RANGE
+    sizes = abs(factor)
+    if sizes.max() > largest * (1 + 1e-12):
+        raise BlockedError(f"an intermediate value would grow, and might overflow {element.name}")
+    if sizes.min() < smallest:
+        raise BlockedError(
+            f"an intermediate value would shrink, and might vanish in {element.name}"
+        )
+
+
+def widened(tensor: Tensor, factor: Factor) -> Tensor:
+    """A constant that its user broadcasts, at a size that can hold `factor`."""
+    if fits(factor.shape, tensor.shape):
+        return tensor
+    shape = np.broadcast_shapes(tensor.shape, factor.shape)
+    if np.prod(shape) > max(tensor.size, factor.size):
+        raise HarmfulError("a constant would have to grow")
+    if isinstance(tensor, Splat):
+        return tensor.reshaped(shape)
+    return Computed(tensor.element, shape, lambda: np.broadcast_to(tensor.array(), shape))
+
+
+def check_constants(
+    constants: Mapping[SSAValue, Factor],
+    copies: Mapping[tuple[OnnxOp, int], Factor],
+    facts: Facts,
+) -> None:
+    uses = [
+        ((cast(OnnxOp, use.operation), use.index), factor)
+        for value, factor in constants.items()
+        for use in readers(value)
+    ]
+    for (op, index), factor in (*copies.items(), *uses):
+        value = op.operands[index]
+        tensor = widened(cast(Tensor, facts.tensor(value)), factor)
+        summed = _summed_axes(op, index, len(tensor.shape), facts)
+        if harm := harm_of_scaling(tensor, factor, summed):
+            raise HarmfulError(f"{name_of(value)} would {harm} in {tensor.element.name}")
+
+
+def _summed_axes(op: OnnxOp, index: int, rank: int, facts: Facts) -> list[int]:
+    """The axes of a constant whose elements are judged beside each other."""
+    if isinstance(op, families.Convolution) and index == 1:
+        channel = isinstance(op, ops.ConvTransposeOp)
+        return [axis for axis in range(rank) if axis != channel]
+    if isinstance(op, ops.MatMulOp | ops.GemmOp) and index < 2:
+        transposed = bool(op.attr("transB" if index else "transA"))
+        return [max(rank - 1 - (index != transposed), 0)]
+    if isinstance(op, ops.GatherOp):
+        return [axis for axis in range(rank) if axis != op.axis % rank]
+    is_addend = isinstance(op, ops.AddOp | ops.SubOp) or (
+        index == 2 and not isinstance(op, families.Movement)
+    )
+    return list(range(rank)) if is_addend else []

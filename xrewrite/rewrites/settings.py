@@ -1,0 +1,69 @@
+"""What the user asked of all passes, and what the passes report back."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from xdsl.context import Context
+
+from xrewrite.dialects.onnx.base import OnnxOp
+
+
+class Event(NamedTuple):
+    rule: str
+    node: str
+    applied: bool
+    detail: str
+
+
+class Journal:
+    """Each rewrite made, and each one that was declined and not made later."""
+
+    def __init__(self) -> None:
+        self._events: dict[object, Event] = {}
+
+    def __iter__(self) -> Iterator[Event]:
+        return iter(self._events.values())
+
+    def applied(self, rule: str, op: OnnxOp, detail: str = "") -> None:
+        self._events.pop((rule, op), None)
+        self._events[object()] = Event(rule, op.describe(), True, detail)
+
+    def declined(self, rule: str, op: OnnxOp, reason: str) -> None:
+        self._events[rule, op] = Event(rule, op.describe(), False, reason)
+
+    def counts(self) -> Counter[str]:
+        return Counter(event.rule for event in self if event.applied)
+
+
+@dataclass(frozen=True)
+class Settings:
+    skip: frozenset[str] = frozenset()
+    """Rules to leave out."""
+    keep: frozenset[str] = frozenset()
+    """Nodes that must stay, with the same results. A node is named by itself or by a result."""
+    dims: Mapping[str, int] = field(default_factory=dict)
+    """The expected sizes of symbolic dimensions."""
+    journal: Journal = field(default_factory=Journal)
+
+    def keeps(self, op: object) -> bool:
+        if not self.keep or not isinstance(op, OnnxOp):
+            return False
+        return not self.keep.isdisjoint(names_of(op))
+
+
+def names_of(op: OnnxOp) -> list[str]:
+    hints = (f"%{result.name_hint}" for result in op.results if result.name_hint)
+    return [op.node_name, *(info.name for info in op.result_infos), *hints]
+
+
+@dataclass
+class SettingsContext(Context):
+    """Carries settings to the passes, whose own fields are only their options."""
+
+    settings: Settings = field(default_factory=Settings)
+
+
+def settings_of(context: Context) -> Settings:
+    return context.settings if isinstance(context, SettingsContext) else Settings()

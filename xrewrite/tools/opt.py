@@ -1,0 +1,158 @@
+"""`xrewrite-opt`."""
+
+import argparse
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import NoReturn
+
+from xdsl.dialects.builtin import ModuleOp
+
+from xrewrite.dialects.onnx import graphs
+from xrewrite.dialects.onnx.base import OnnxOp
+from xrewrite.errors import ModelError, UsageError, at, located
+from xrewrite.formats import loading
+from xrewrite.formats.loading import Format, Model
+from xrewrite.formats.saving import SPLIT_MARKER, Writer
+from xrewrite.pipeline import PASSES, all_rules, make_context, run_passes
+from xrewrite.rewrites.settings import Settings, names_of
+from xrewrite.tools import console
+from xrewrite.tools.console import format_bytes, plural, tell
+from xrewrite.tools.opt_arguments import PROGRAM, build_passes, parse_arguments
+
+
+class _Command:
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.args = args
+        self.source = Path("<stdin>" if args.input == "-" else args.input)
+        self.output = None if args.output_file == "-" else Path(args.output_file)
+        self.input_format = Format(args.frontend) if args.frontend else Format.of(self.source)
+        output_format = Format(args.target) if args.target else Format.of(self.output or Path())
+        printing = {
+            "print_generic_format": args.print_op_generic,
+            "print_debuginfo": args.print_debuginfo,
+        }
+        self.writer = Writer(
+            output_format, args.external_data, printing, console.emit_with_progress
+        )
+        self.passes = [p for p in build_passes(args.pipelines) if p.name not in args.skip]
+        self.settings = Settings(
+            skip=frozenset(args.skip), keep=frozenset(args.keep), dims=dict(args.dim)
+        )
+        self.missing_nodes = set(args.keep)
+        self.context = make_context(self.settings, args.allow_unregistered_dialect)
+        self.nodes_before = self.nodes_after = self.bytes_before = 0
+        self._check_usage()
+
+    def _check_usage(self) -> None:
+        args, format = self.args, self.writer.format
+        if args.split_input_file and {self.input_format, format} != {Format.MLIR}:
+            raise UsageError("--split-input-file needs MLIR text in and out")
+        if self.output is None and args.external_data:
+            raise UsageError("--external-data needs an output file (-o)")
+        if self.output is None and format is Format.ONNX and sys.stdout.isatty():
+            raise UsageError("a binary model can't go to a terminal; give -o")
+        if args.skip and (unknown := set(args.skip) - {*PASSES, *(r.name for _, r in all_rules())}):
+            raise UsageError(
+                f"--skip: there is no pass or rule {min(unknown)!r} (see --list-rules)"
+            )
+
+    def run(self) -> None:
+        with located(self.source):
+            pieces = list(self._read())
+        if self.missing_nodes:
+            raise UsageError(f"--keep: {self.source} has no node {min(self.missing_nodes)!r}")
+        if self.output is None:
+            with located("standard output"):
+                sys.stdout.flush()
+                self.writer.write(pieces, sys.stdout.buffer, None)
+            size = 0
+        else:
+            size = self.writer.save(pieces, self.output)
+        self._report(size)
+
+    def _read(self) -> Iterator[Model | str]:
+        """Each model once it is rewritten, or under --verify-diagnostics its error."""
+        args = self.args
+        with (
+            nullcontext(sys.stdin.buffer)
+            if args.input == "-"
+            else open(self.source, "rb") as stream
+        ):
+            if self.input_format is not Format.MLIR:
+                yield self._rewrite(
+                    loading.read(self.context, stream, self.source, self.input_format)
+                )
+                return
+            text, line = loading.read_text(stream), 1
+        for piece in text.split(SPLIT_MARKER) if args.split_input_file else [text]:
+            try:
+                yield self._rewrite(loading.parse_mlir(self.context, piece, self.source, line))
+            except ModelError as error:
+                if not args.verify_diagnostics or self.writer.format is not Format.MLIR:
+                    raise
+                yield f"// {at(self.source, error)}"
+            line += piece.count("\n")
+
+    def _rewrite(self, model: Model) -> Model:
+        args, module = self.args, model.module
+        self.nodes_before += _count_nodes(module)
+        self.bytes_before = sum(
+            f.stat().st_size for f in (self.source, *model.data_files) if f.is_file()
+        )
+        for op in module.walk() if self.missing_nodes else ():
+            self.missing_nodes.difference_update(names_of(op) if isinstance(op, OnnxOp) else ())
+        original = module.clone() if args.check or args.inputs else None
+        passes = [*self.passes]
+        if self.writer.format is not Format.MLIR and self.input_format is Format.MLIR:
+            passes.append(PASSES["legalize-onnx"]()())
+        run_passes(self.context, passes, module)
+        self.nodes_after += _count_nodes(module)
+        if original is not None:
+            from xrewrite.tools.checking import check
+
+            check(self.context, original, module, passes, args)
+        return model
+
+    def _report(self, size: int) -> None:
+        journal = self.settings.journal
+        if self.args.explain:
+            for event in journal:
+                verdict = "rewrote" if event.applied else "left"
+                tell(
+                    f"{event.rule}: {verdict} {event.node}{': ' * bool(event.detail)}{event.detail}"
+                )
+        if self.passes and not self.args.quiet:
+            parts = [
+                plural(journal.counts().total(), "rewrite"),
+                f"{self.nodes_before:,} -> {plural(self.nodes_after, 'node')}",
+            ]
+            if size and self.bytes_before:
+                parts.append(f"{format_bytes(self.bytes_before)} -> {format_bytes(size)}")
+            tell(f"{self.source}: {', '.join(parts)}")
+
+
+def _count_nodes(module: ModuleOp) -> int:
+    return sum(map(graphs.is_node, module.walk()))
+
+
+def _command(words: Sequence[str]) -> None:
+    args = parse_arguments(words)
+    if args.version:
+        from importlib.metadata import version
+
+        print(PROGRAM, version("xrewrite"))
+    elif args.list_rules:
+        for pass_name, rule in all_rules():
+            print(f"{pass_name:<10} {rule.name:<26} {rule.equation}")
+    else:
+        _Command(args).run()
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    return console.exit_status(PROGRAM, lambda: _command(sys.argv[1:] if words is None else words))
+
+
+def run() -> NoReturn:
+    console.run_process(main)
