@@ -2,7 +2,6 @@
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -38,8 +37,8 @@ def _modulo(a: Dim, b: Dim) -> Dim | None:
 
 _ARITHMETIC: dict[str, Callable[..., Dim | None]] = {
     "Abs": lambda a: a if low(a) >= 0 else None,
-    "Add": operator.add,
-    "And": operator.mul,
+    "Add": lambda a, b: a + b,
+    "And": lambda a, b: a * b,
     "Div": _divide,
     "Equal": _equal,
     "Greater": lambda a, b: _less(b, a),
@@ -49,11 +48,11 @@ _ARITHMETIC: dict[str, Callable[..., Dim | None]] = {
     "Max": lambda *entries: functools.reduce(dims.maximum, entries),
     "Min": lambda *entries: functools.reduce(dims.minimum, entries),
     "Mod": _modulo,
-    "Mul": operator.mul,
-    "Neg": operator.neg,
+    "Mul": lambda a, b: a * b,
+    "Neg": lambda a: -a,
     "Not": lambda a: 1 - a,
     "Or": dims.maximum,
-    "Sub": operator.sub,
+    "Sub": lambda a, b: a - b,
 }
 
 
@@ -76,7 +75,7 @@ def infer(
         if any(a is None and f and (needs_all or f is first) for a, f in zip(arrays, inputs)):
             return None
         moved = evaluate(op, arrays, shapes, element)
-        return moved and [tuple(array.flat) for array in moved]
+        return None if moved is None else [tuple(array.flat) for array in moved]
     if any(fact is None or fact.entries is None for fact in inputs):
         return None
     if op.op_type == "ReduceProd" and math.prod(shapes[0]) == 1:

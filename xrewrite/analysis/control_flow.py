@@ -54,7 +54,7 @@ def analyse_body(op: OnnxOp, facts: "Facts") -> list[Partial]:
     body = op.regions[0].block
     initial, arguments, handed_on = _carried(op)
     others = dict(_iteration_inputs(op, body, facts))
-    guesses = [_partial(facts[value]) for value in initial]
+    guesses: list[Partial] = [_partial(facts[value]) for value in initial]
     if _loop_depth(op) >= _MAX_NESTED_GUESSES:
         guesses = [(element, None) for element, _ in guesses]
     while True:

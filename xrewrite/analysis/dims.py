@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 MAX_DIM = (1 << 31) - 1
 """The one assumption: no dimension is larger at run time."""
@@ -318,3 +318,24 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
             left, right = ((1,) * (rank - len(s)) + s for s in (result, shape))
             result = tuple(map(broadcast, left, right))
     return result
+
+
+_FUNCTIONS: dict[str, Callable[..., int]] = {
+    "min": min,
+    "max": max,
+    "floordiv": lambda a, b: a // b if b else 0,
+    "ifzero": lambda a, b: a or b,
+    "broadcast": lambda *sizes: 0 if 0 in sizes else max(sizes),
+}
+
+
+def evaluate(dim: Dim, size_of: Callable[[Atom], int]) -> int:
+    """The value of `dim`, given those of its `leaves`."""
+
+    def value(atom: Atom) -> int:
+        args = [evaluate(arg, size_of) for arg in atom.args]
+        return _FUNCTIONS[atom.kind](*args) if args else size_of(atom)
+
+    if isinstance(dim, int):
+        return dim
+    return sum(c * math.prod(map(value, monomial)) for monomial, c in dim.terms.items())

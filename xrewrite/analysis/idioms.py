@@ -185,23 +185,25 @@ def _norm(root: ops.SqrtOp, facts: Facts) -> Idiom | None:
     )
     centered = producer(x, ops.SubOp)
     center = producer(centered and centered.y, ops.ReduceMeanOp)
-    if centered and center and center.x is centered.x and center.keepdims:
-        if _mean_axes(center, facts) == axes:
-            norm.name, norm.x, norm.ops = "LayerNorm", center.x, [center, centered, *norm.ops]
+    if centered is None or center is None or center.x is not centered.x:
+        return norm
+    if center.keepdims and _mean_axes(center, facts) == axes:
+        norm.name, norm.x, norm.ops = "LayerNorm", center.x, [center, centered, *norm.ops]
     return norm
 
 
 def _division(x: SSAValue, divisor: SSAValue, facts: Facts) -> list[OnnxOp]:
     """The ops of `x / divisor` or `x * (1 / divisor)`."""
     first = only_reader(divisor, OnnxOp)
-    divides = isinstance(first, ops.DivOp) and first.y is divisor
-    if divides and first.x is x:
-        return [first]
-    if isinstance(first, ops.ReciprocalOp) or (divides and scalar(first.x, facts) == 1):
-        product = only_reader(first.output, ops.MulOp)
-        if product and other_operand(product, first.output) is x:
-            return [first, product]
-    return []
+    if isinstance(first, ops.DivOp) and first.y is divisor:
+        if first.x is x:
+            return [first]
+        if scalar(first.x, facts) != 1:
+            return []
+    elif not isinstance(first, ops.ReciprocalOp):
+        return []
+    product = only_reader(first.output, ops.MulOp)
+    return [first, product] if product and other_operand(product, first.output) is x else []
 
 
 def gain_of(norm: Norm, facts: Facts) -> ops.MulOp | None:

@@ -19,6 +19,15 @@ class Format(Enum):
     ONNXTXT = "onnxtxt"
     MLIR = "mlir"
 
+    @property
+    def comment(self) -> str:
+        return "//" if self is Format.MLIR else "#"
+
+    @property
+    def separator(self) -> str:
+        """What stands between the models of a text that has several."""
+        return f"{self.comment} -----"
+
     @staticmethod
     def of(path: Path) -> "Format":
         """By extension. Like `mlir-opt`, take a name without one for MLIR."""
@@ -62,31 +71,17 @@ def load(context: Context, path: Path, format: Format | None = None) -> Model:
 
 def read(context: Context, stream: BinaryIO, path: Path, format: Format) -> Model:
     """`path` says where external data is. Weights stay in the file if `stream` is that file."""
-    if format is Format.MLIR:
-        return parse_mlir(context, read_text(stream), path)
-    # Text to text needs no protobuf, so it is imported only here.
-    from xrewrite.formats.protobuf import reader, wire
-    from xrewrite.formats.protobuf.tensors import TensorReader
-
-    own_file = None
-    if format is Format.ONNXTXT:
-        from xrewrite.formats import onnxtxt
-
-        serialized = onnxtxt.parse(read_text(stream))
-    elif getattr(stream, "name", None) == str(path) and path.is_file():
-        own_file = DataFile.at(path)
-        _refuse_impostors(stream.read(256))
-        stream.seek(0)
-        serialized = wire.read_skeleton(stream, own_file.size)
-    else:
+    if format is not Format.ONNX:
+        return parse(context, read_text(stream), path, format)
+    if getattr(stream, "name", None) != str(path) or not path.is_file():
         _refuse_impostors(serialized := stream.read())
-    tensors = TensorReader(path, own_file)
-    try:
-        module = reader.read_model(serialized, tensors)
-        module.verify()
-    except DiagnosticException as error:
-        raise ModelError(str(error)) from None
-    return Model(module, path, frozenset(file.path for file in tensors.data_files.values()))
+        return deserialize(serialized, path)
+    from xrewrite.formats.protobuf import wire
+
+    own_file = DataFile.at(path)
+    _refuse_impostors(stream.read(256))
+    stream.seek(0)
+    return deserialize(wire.read_skeleton(stream, own_file.size), path, own_file)
 
 
 def read_text(stream: BinaryIO) -> str:
@@ -97,8 +92,26 @@ def read_text(stream: BinaryIO) -> str:
     return text.decode(head + stream.read())
 
 
-def parse_mlir(context: Context, source: str, path: Path, first_line: int = 1) -> Model:
+def parse(context: Context, source: str, path: Path, format: Format, first_line: int = 1) -> Model:
+    if format is Format.ONNXTXT:
+        from xrewrite.formats import onnxtxt
+
+        return deserialize(onnxtxt.parse(source, first_line), path)
     from xrewrite.formats import mlir
 
     module, files = mlir.parse(context, source, str(path), first_line)
     return Model(module, path, frozenset(file.path for file in files))
+
+
+def deserialize(serialized: bytes, path: Path, own_file: DataFile | None = None) -> Model:
+    # Each format's libraries take a while to import, and most runs need only one.
+    from xrewrite.formats.protobuf.reader import read_model
+    from xrewrite.formats.protobuf.tensors import TensorReader
+
+    tensors = TensorReader(path, own_file)
+    try:
+        module = read_model(serialized, tensors)
+        module.verify()
+    except DiagnosticException as error:
+        raise ModelError(str(error)) from None
+    return Model(module, path, frozenset(file.path for file in tensors.data_files.values()))

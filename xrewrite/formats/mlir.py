@@ -6,7 +6,7 @@ from typing import IO, Any, cast
 
 import numpy as np
 from xdsl.context import Context
-from xdsl.dialects.builtin import Builtin, ModuleOp, TensorType, UnregisteredOp
+from xdsl.dialects.builtin import ArrayAttr, Builtin, ModuleOp, TensorType, UnregisteredOp, i64
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import DiagnosticException, ParseError
@@ -14,7 +14,7 @@ from xdsl.utils.mlir_lexer import MLIRLexer, MLIRTokenKind
 
 from xrewrite.analysis.value_types import fill_unknown_types
 from xrewrite.dialects.onnx import literals
-from xrewrite.dialects.onnx.attributes import SparseAttr, TensorAttr
+from xrewrite.dialects.onnx.attributes import SparseAttr, TensorAttr, to_python
 from xrewrite.dialects.onnx.base import InvalidOpError, OnnxOp
 from xrewrite.dialects.onnx.elements import INT64
 from xrewrite.dialects.onnx.files import DataFile
@@ -161,12 +161,14 @@ class _Printer(literals.WeightPrinter):
     _spellings: dict[int, tuple[Attribute, str]]
 
     def print_attribute(self, attribute: Attribute) -> None:
-        """Spell each tensor type once: that is most of the cost of printing."""
-        if type(attribute) is not TensorType:
-            return super().print_attribute(attribute)
-        if id(attribute) not in self._spellings:
-            self._spellings[id(attribute)] = attribute, str(attribute)
-        return self.print_string(self._spellings[id(attribute)][1])
+        if type(attribute) is TensorType:  # spelling these is most of the cost of printing
+            if id(attribute) not in self._spellings:
+                self._spellings[id(attribute)] = attribute, str(attribute)
+            self.print_string(self._spellings[id(attribute)][1])
+        elif type(attribute) is ArrayAttr and all(getattr(a, "type", None) == i64 for a in attribute):
+            self.print_string(str(list(to_python(attribute))))  # as MLIR does: [0, 2, 1]
+        else:
+            super().print_attribute(attribute)
 
 
 def write(

@@ -11,30 +11,33 @@ import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
 from google.protobuf.message import Message
 
-from xrewrite.dialects.onnx.elements import BY_CODE
+from xrewrite.dialects.onnx.elements import BY_CODE, DOUBLE, FLOAT16
 from xrewrite.errors import ModelError, PlacedError
 from xrewrite.formats.protobuf.tensors import DATA_FIELDS, TensorReader, typed_field
 from xrewrite.formats.text import check_nesting
 
 _MARK = "# xrewrite.remainder "
 _FAULT = re.compile(r"line: (\d+) column: (\d+).*\n(.*)", re.DOTALL)
+_SYNTAX_ERRORS = (onnx.parser.ParseError, ValueError, IndexError, RuntimeError)
+_Kind = onnx.AttributeProto
+_ALWAYS_PRINTABLE = (_Kind.INT, _Kind.INTS, _Kind.TENSOR, _Kind.GRAPH)
 
 Route = list[str | int]
 Edit = tuple[Route, str, str]
 """The way to a message, the field to replace, and a message with that field, in base 64."""
 
 
-def parse(text: str) -> bytes:
+def parse(text: str, first_line: int = 1) -> bytes:
     """The serialized model."""
     text, _, remainder = text.partition(f"\n{_MARK}")
     check_nesting(text, "#")
-    model = _parse(text)
+    model = _parse("\n" * (first_line - 1) + text)
     if remainder:
         digest, _, packed = remainder.strip().partition(" ")
         if digest != _digest(text + packed):
@@ -51,7 +54,7 @@ def parse(text: str) -> bytes:
 def _parse(text: str) -> onnx.ModelProto:
     try:
         return onnx.parser.parse_model(text)
-    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
+    except _SYNTAX_ERRORS as error:
         cause = error.args[0]
         cause = cause.decode(errors="replace") if isinstance(cause, bytes) else str(cause)
         if fault := _FAULT.search(cause):
@@ -79,21 +82,35 @@ def _digest(text: str) -> str:
 
 
 def _make_printable(message: Message) -> None:
-    """The printer reads `raw_data` for only some types, and prints sparse attributes wrongly."""
+    """Take out what the printer garbles or the parser can't read. The edits put it back."""
     if isinstance(message, onnx.TensorProto):
         element = BY_CODE[message.data_type]
-        if message.HasField("raw_data") and (not element.native or element.kind == "complex"):
+        if message.HasField("raw_data") and element.code > FLOAT16.code and element is not DOUBLE:
             field, _, stored_type = typed_field(element)
             getattr(message, field).extend(np.frombuffer(message.raw_data, stored_type).tolist())
             message.ClearField("raw_data")
+        if not _is_printable(onnx.GraphProto(name="g", initializer=[message])):
+            message.CopyFrom(onnx.TensorProto(name=message.name, data_type=FLOAT16.code, dims=[0]))
         return
     if isinstance(message, onnx.NodeProto):
-        for attribute in [a for a in message.attribute if a.HasField("sparse_tensor")]:
-            message.attribute.remove(attribute)
+        for attribute in [a for a in message.attribute if a.type not in _ALWAYS_PRINTABLE]:
+            node = onnx.NodeProto(op_type="A", output=["a"], attribute=[attribute])
+            if not _is_printable(onnx.GraphProto(name="g", node=[node])):
+                message.attribute.remove(attribute)
     for field, value in message.ListFields():
         if field.message_type is not None:
             for child in [value] if isinstance(value, Message) else value:
                 _make_printable(child)
+
+
+def _is_printable(graph: onnx.GraphProto) -> bool:
+    for tensor in graph.initializer:
+        tensor.name = "t"
+    try:
+        onnx.parser.parse_graph(onnx.printer.to_text(graph))
+    except _SYNTAX_ERRORS:
+        return False
+    return True
 
 
 def _edits(wanted: Message, found: Message, route: Route) -> Iterator[Edit]:
@@ -114,7 +131,7 @@ def _edits(wanted: Message, found: Message, route: Route) -> Iterator[Edit]:
                 yield from _edits(*pair, [*route, name, index])
         else:
             present = not single or wanted.HasField(name)
-            part = type(wanted)(**{name: new} if present else {})
+            part = cast(Any, type(wanted))(**{name: new} if present else {})
             yield route, name, base64.b64encode(part.SerializeToString()).decode()
 
 

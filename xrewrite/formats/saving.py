@@ -14,8 +14,6 @@ from xrewrite.errors import ModelError, located
 from xrewrite.formats.loading import Format, Model
 from xrewrite.formats.output import DataPlan, Emit, emit_quietly, replacing, same_entry
 
-SPLIT_MARKER = "// -----"
-
 
 @dataclass(frozen=True)
 class Writer:
@@ -26,7 +24,7 @@ class Writer:
     emit: Emit = emit_quietly
 
     def save(self, pieces: Sequence[Model | str], path: Path) -> int:
-        """Returns the bytes written. Only MLIR can hold several models, or comments among them."""
+        """Returns the bytes written. Only text can hold several models, or comments among them."""
         models = [piece for piece in pieces if isinstance(piece, Model)]
         with located(path):
             sources = {file for model in models for file in model.data_files}
@@ -43,16 +41,17 @@ class Writer:
             return size + data.size
 
     def write(self, pieces: Sequence[Model | str], stream: BinaryIO, data: DataPlan | None) -> None:
-        if self.format is Format.MLIR:
-            self._write_mlir(pieces, stream, data)
-        else:
-            (model,) = pieces
-            assert isinstance(model, Model)
-            self._write_onnx(model.module, stream, data)
+        for index, piece in enumerate(pieces):
+            if index:
+                stream.write(f"{self.format.separator}\n".encode())
+            if isinstance(piece, str):
+                stream.write(f"{self.format.comment} {piece}\n".encode())
+            elif self.format is Format.MLIR:
+                self._write_mlir(piece.module, stream, data)
+            else:
+                self._write_onnx(piece.module, stream, data)
 
-    def _write_mlir(
-        self, pieces: Sequence[Model | str], stream: BinaryIO, data: DataPlan | None
-    ) -> None:
+    def _write_mlir(self, module: ModuleOp, stream: BinaryIO, data: DataPlan | None) -> None:
         from xrewrite.formats import mlir
 
         def refer(tensor: Tensor) -> str | None:
@@ -64,12 +63,7 @@ class Writer:
 
         text = io.TextIOWrapper(stream, encoding="utf-8", newline="\n")
         try:
-            for index, piece in enumerate(pieces):
-                text.write(f"{SPLIT_MARKER}\n" * (index > 0))
-                if isinstance(piece, Model):
-                    mlir.write(piece.module, text, refer, **self.printer_options)
-                else:
-                    text.write(f"{piece}\n")
+            mlir.write(module, text, refer, **self.printer_options)
         finally:
             text.detach()
 

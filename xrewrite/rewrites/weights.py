@@ -37,7 +37,11 @@ def harm_of_scaling(tensor: Tensor, factor: Array, summed: Sequence[int]) -> str
                 np.maximum(part, found.max(axes, keepdims=True), out=part)
         elif _vanishes(old, new, float(limits.tiny)):
             return "vanish"
-    return "vanish" if peaks is not None and _vanishes(*peaks, float(limits.tiny)) else None
+    return (
+        "vanish"
+        if peaks is not None and _vanishes(peaks[0], peaks[1], float(limits.tiny))
+        else None
+    )
 
 
 def _within(index: Sequence[slice], shape: Sequence[int]) -> tuple[slice, ...]:

@@ -98,11 +98,9 @@ def nudge(module: ModuleOp, seed: int) -> ModuleOp:
     """A copy whose float constants are each one unit in the last place up or down."""
     copy = module.clone()
     for number, op in enumerate(copy.walk()):
-        if isinstance(op, ConstantOp) and isinstance(
-            value := op.properties.get("value"), TensorAttr
-        ):
-            if _was_rounded(tensor := value.data):
-                op.properties["value"] = TensorAttr(_nudged(tensor, (seed, number)))
+        value = op.properties.get("value") if isinstance(op, ConstantOp) else None
+        if isinstance(value, TensorAttr) and _was_rounded(value.data):
+            op.properties["value"] = TensorAttr(_nudged(value.data, (seed, number)))
     return copy
 
 

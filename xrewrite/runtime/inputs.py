@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, SSAValue
 
 from xrewrite.analysis.facts import Facts
+from xrewrite.analysis.sizes import implied_sizes
 from xrewrite.dialects.onnx import families, graphs, ops
 from xrewrite.dialects.onnx.elements import BY_TYPE, Element
 from xrewrite.dialects.onnx.labels import ValueInfo
@@ -55,7 +56,8 @@ class InputMaker:
         block = graphs.main_graph(module).body.block
         pairs = zip(block.args, graphs.signature_of(block).inputs)
         self.inputs = [(value, info) for value, info in pairs if info.default is None]
-        self.dims, self.facts = dims, Facts()
+        self.facts = Facts()
+        self.dims = {**implied_sizes(block, self.facts), **dims}
         self.random = np.random.default_rng(0)
 
     def trials(self) -> Iterator[Iterator[Feed]]:

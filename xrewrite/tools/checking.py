@@ -59,7 +59,7 @@ def check(
 
 
 def _describe(difference: Difference) -> str:
-    verdict = "agrees" if difference.agrees else "DIFFERS"
+    verdict = f"{difference.output!r} {'agrees' if difference.agrees else 'DIFFERS'}"
     if difference.error == float("inf"):
-        return f"{difference.output!r} {verdict} in shape, type, NaNs or infinities"
-    return f"{difference.output!r} {verdict}: error {difference.error:.2g}, allowed {difference.allowed:.2g}"
+        return f"{verdict} in shape, type, NaNs or infinities"
+    return f"{verdict}: error {difference.error:.2g}, allowed {difference.allowed:.2g}"

@@ -14,7 +14,7 @@ from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.errors import ModelError, UsageError, at, located
 from xrewrite.formats import loading
 from xrewrite.formats.loading import Format, Model
-from xrewrite.formats.saving import SPLIT_MARKER, Writer
+from xrewrite.formats.saving import Writer
 from xrewrite.pipeline import PASSES, all_rules, make_context, run_passes
 from xrewrite.rewrites.settings import Settings, names_of
 from xrewrite.tools import console
@@ -47,8 +47,8 @@ class _Command:
 
     def _check_usage(self) -> None:
         args, format = self.args, self.writer.format
-        if args.split_input_file and {self.input_format, format} != {Format.MLIR}:
-            raise UsageError("--split-input-file needs MLIR text in and out")
+        if args.split_input_file and Format.ONNX in (self.input_format, format):
+            raise UsageError("--split-input-file needs text in and out")
         if self.output is None and args.external_data:
             raise UsageError("--external-data needs an output file (-o)")
         if self.output is None and format is Format.ONNX and sys.stdout.isatty():
@@ -65,8 +65,8 @@ class _Command:
             raise UsageError(f"--keep: {self.source} has no node {min(self.missing_nodes)!r}")
         if self.output is None:
             with located("standard output"):
-                sys.stdout.flush()
                 self.writer.write(pieces, sys.stdout.buffer, None)
+                sys.stdout.flush()
             size = 0
         else:
             size = self.writer.save(pieces, self.output)
@@ -80,19 +80,21 @@ class _Command:
             if args.input == "-"
             else open(self.source, "rb") as stream
         ):
-            if self.input_format is not Format.MLIR:
+            if self.input_format is Format.ONNX:
                 yield self._rewrite(
                     loading.read(self.context, stream, self.source, self.input_format)
                 )
                 return
             text, line = loading.read_text(stream), 1
-        for piece in text.split(SPLIT_MARKER) if args.split_input_file else [text]:
+        for piece in text.split(self.input_format.separator) if args.split_input_file else [text]:
             try:
-                yield self._rewrite(loading.parse_mlir(self.context, piece, self.source, line))
+                yield self._rewrite(
+                    loading.parse(self.context, piece, self.source, self.input_format, line)
+                )
             except ModelError as error:
-                if not args.verify_diagnostics or self.writer.format is not Format.MLIR:
+                if not args.verify_diagnostics or self.writer.format is Format.ONNX:
                     raise
-                yield f"// {at(self.source, error)}"
+                yield at(self.source, error)
             line += piece.count("\n")
 
     def _rewrite(self, model: Model) -> Model:

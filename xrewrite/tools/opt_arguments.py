@@ -22,7 +22,7 @@ def _parser() -> ArgumentParser:
     parser = ArgumentParser(
         prog=PROGRAM,
         usage="%(prog)s [PASS FLAGS] [INPUT] [-o OUTPUT]",
-        description="Optimize an ONNX model. The extension (.onnx, .onnxtxt, .mlir) picks the format.",
+        description="Optimize an ONNX model, stored as .onnx, .onnxtxt or .mlir.",
         allow_abbrev=False,
     )
     parser.set_defaults(pipelines=[])
@@ -56,13 +56,13 @@ def _parser() -> ArgumentParser:
 
     add = parser.add_argument_group("files").add_argument
     add("--external-data", action=argparse.BooleanOptionalAction,
-        help="whether weights go into a file beside the model; default: as in the input")  # fmt: skip
+        help="put weights in a file beside the model; default: as in the input")  # fmt: skip
     add("-f", "--frontend", choices=_FORMATS, help="the input's format, whatever its name")
     add("-t", "--target", choices=_FORMATS, help="the output's format, whatever its name")
 
     add = parser.add_argument_group("as in xdsl-opt").add_argument
     for flag, summary in (
-        ("--split-input-file", "treat the pieces between `// -----` lines separately"),
+        ("--split-input-file", "treat the pieces between `// -----` (or `# -----`) lines apart"),
         ("--verify-diagnostics", "print errors in the input to the output, and exit with 0"),
         ("--allow-unregistered-dialect", "accept ops of unknown dialects"),
         ("--print-op-generic", "print every op in the generic form"),

@@ -1,5 +1,6 @@
 """Every op name of the dialect: the typed ops, the rest of the standard, and old spellings."""
 
+from itertools import pairwise
 from typing import Any
 
 from xdsl.ir import OpTraits
@@ -133,7 +134,7 @@ _VERSIONS = {
 _OLD_SPELLINGS = {
     op_type: [
         _respell(op_type, f"{op_type}V{since}", range(since if since > versions[0] else 1, until))
-        for since, until in zip(versions, versions[1:])
+        for since, until in pairwise(versions)
     ]
     for op_type, versions in _VERSIONS.items()
 }

@@ -277,7 +277,7 @@ def _trilu(op: OnnxOp, _: object, x: Array, k: Array | None = None) -> Array:
 def _pad(op: ops.PadOp, _: object, x: Array, pads: Any = None, *rest: Array | None) -> Array:
     value, axes = (*rest, None, None)[:2]
     _require(op.mode == "constant" and axes is None and x.dtype != object)
-    widths = np.reshape(op.pads_attribute if pads is None else pads, (2, x.ndim)).T
+    widths = np.array(op.pads_attribute if pads is None else pads).reshape(2, x.ndim).T
     fill: Any = op.value_attribute if value is None else value.reshape(())
     return np.pad(x, widths, constant_values=fill)
 

@@ -35,11 +35,15 @@ _LISTS = {Proto.INTS: "ints", Proto.FLOATS: "floats", Proto.STRINGS: "strings"}
 
 def read_attribute(proto: Proto, tensors: TensorReader) -> Attribute:
     """The value, which is cleared from `proto`. An attribute with no MLIR form stays serialized."""
-    kind = None if proto.ref_attr_name else proto.type
+
+    def take(tensor: pb.TensorProto) -> Attribute:
+        value = TensorAttr(tensors.read(tensor))
+        remainder(tensor, *DATA_FIELDS)
+        return value
+
+    kind = Proto.UNDEFINED if proto.ref_attr_name else proto.type
     if kind == Proto.TENSOR:
-        value = TensorAttr(tensors.read(proto.t))
-        if not remainder(proto.t, *DATA_FIELDS):
-            proto.ClearField("t")
+        value = take(proto.t)
     elif kind in _SINGLE:
         value = from_python(getattr(proto, _SINGLE[kind]))
         proto.ClearField(_SINGLE[kind])
@@ -47,11 +51,11 @@ def read_attribute(proto: Proto, tensors: TensorReader) -> Attribute:
         value = from_python(list(getattr(proto, _LISTS[kind])))
         proto.ClearField(_LISTS[kind])
     elif kind == Proto.TENSORS and proto.tensors:
-        value = from_python([tensors.read(tensor) for tensor in proto.tensors])
-        proto.ClearField("tensors")
+        value = ArrayAttr(map(take, proto.tensors))
     elif kind == Proto.SPARSE_TENSOR:
         value = tensors.read_sparse(proto.sparse_tensor)
-        proto.ClearField("sparse_tensor")
+        remainder(proto.sparse_tensor.values, *DATA_FIELDS)
+        remainder(proto.sparse_tensor, "indices", "dims")
     elif kind == Proto.TYPE_PROTO and write_type(value := read_type(proto.tp)[0]) == proto.tp:
         proto.ClearField("tp")
     else:
@@ -60,26 +64,29 @@ def read_attribute(proto: Proto, tensors: TensorReader) -> Attribute:
     return value
 
 
-def write_attribute(
-    name: str, attribute: Attribute, rest: Proto, store: Store | None
-) -> wire.Parts:
-    """`rest` has what reading left behind, such as a doc string or the name of a tensor."""
-    if type(attribute) is TensorAttr:
-        tensor = [rest.t.SerializeToString(), *write_tensor(attribute.data, None, store)]
-        kind, parts = Proto.TENSOR, wire.field(Proto.T_FIELD_NUMBER, tensor)
-    elif type(attribute) is SparseAttr:
-        sparse = write_sparse(attribute, None, b"")
+def has_remainder(proto: Proto) -> bool:
+    """Whether reading left anything behind, such as a doc string or the name of a tensor."""
+    tensors = (proto.t, proto.sparse_tensor.values, *proto.tensors)
+    return bool(proto.doc_string) or any(tensor.ByteSize() for tensor in tensors)
+
+
+def write_attribute(name: str, value: Attribute, rest: Proto, store: Store | None) -> wire.Parts:
+    def tensor_field(number: int, tensor: TensorAttr, rest: pb.TensorProto) -> wire.Parts:
+        return wire.field(number, [rest.SerializeToString(), *write_tensor(tensor.data, None, store)])
+
+    if type(value) is TensorAttr:
+        kind, parts = Proto.TENSOR, tensor_field(Proto.T_FIELD_NUMBER, value, rest.t)
+    elif type(value) is SparseAttr:
+        sparse = write_sparse(value, None, rest.sparse_tensor.values.SerializeToString())
         kind, parts = Proto.SPARSE_TENSOR, wire.field(Proto.SPARSE_TENSOR_FIELD_NUMBER, sparse)
-    elif (items := _items(attribute)) and all(type(item) is TensorAttr for item in items):
+    elif (items := _items(value)) and all(type(item) is TensorAttr for item in items):
         kind, parts = Proto.TENSORS, []
-        for item in items:
-            parts += wire.field(Proto.TENSORS_FIELD_NUMBER, write_tensor(item.data, None, store))
+        for item, item_rest in zip(items, [*rest.tensors, *[rest.t] * len(items)]):
+            parts += tensor_field(Proto.TENSORS_FIELD_NUMBER, item, item_rest)
     else:
-        kind, parts = None, [_serialize(attribute)]
-    return [
-        Proto(name=name, type=kind, doc_string=rest.doc_string or None).SerializeToString(),
-        *parts,
-    ]
+        kind, parts = None, [_serialize(value)]
+    head = Proto(name=name, type=kind, doc_string=rest.doc_string or None)
+    return [head.SerializeToString(), *parts]
 
 
 def _items(attribute: Attribute) -> tuple[Any, ...]:

@@ -33,7 +33,7 @@ from xrewrite.dialects.onnx.structure import (
 from xrewrite.dialects.onnx.types import NONE, UNKNOWN, without_shape
 from xrewrite.errors import ModelError, located
 from xrewrite.formats.protobuf import wire
-from xrewrite.formats.protobuf.attributes import read_attribute
+from xrewrite.formats.protobuf.attributes import has_remainder, read_attribute
 from xrewrite.formats.protobuf.messages import pb, remainder
 from xrewrite.formats.protobuf.order import sort_nodes
 from xrewrite.formats.protobuf.tensors import DATA_FIELDS, TensorReader
@@ -270,7 +270,7 @@ class _ModelReader:
         key = proto.SerializeToString()
         if key not in self.known_attributes:
             value, rest = read_attribute(proto, self.tensors), b""
-            if proto.doc_string or proto.HasField("t"):
+            if has_remainder(proto):
                 rest = pb.NodeProto(attribute=[proto]).SerializeToString()
             self.known_attributes[key] = value, rest
         return self.known_attributes[key]

@@ -36,10 +36,12 @@ def terms_of(op: OnnxOp, facts: Facts) -> Terms:
     terms = op.linear_terms()
     if len(terms) == 1:
         return terms
-    needed = tuple(
-        t for t in terms if op.input(t[0]) and (len(t) > 1 or facts.uniform(op.input(t[0])) != 0)
-    )
-    return needed or terms[:1]
+
+    def is_needed(term: tuple[int, ...]) -> bool:
+        addend = op.input(min(term))
+        return addend is not None and (len(term) > 1 or facts.uniform(addend) != 0)
+
+    return tuple(filter(is_needed, terms)) or terms[:1]
 
 
 class Equation:

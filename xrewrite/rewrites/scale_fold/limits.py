@@ -21,7 +21,7 @@ _HALF_RANGE = (2.0**-5, 1.0)
 _WIDE_RANGE = (2.0**-40, 2.0**24)
 
 
-class HarmfulError(BlockedError):
+class WeightError(BlockedError):
     """A constant can't take its factor. The message names the constant."""
 
 
@@ -42,7 +42,7 @@ def is_overridable(value: SSAValue) -> bool:
     )
 
 
-def why_not_constant(value: BlockArgument) -> str:
+def why_not_constant(value: SSAValue) -> str:
     if is_overridable(value):
         return f"{name_of(value)} is an initializer that the caller may override"
     return f"{name_of(value)} is an input"
@@ -65,7 +65,7 @@ def widened(tensor: Tensor, factor: Factor) -> Tensor:
         return tensor
     shape = np.broadcast_shapes(tensor.shape, factor.shape)
     if np.prod(shape) > max(tensor.size, factor.size):
-        raise HarmfulError("a constant would have to grow")
+        raise WeightError("a constant would have to grow")
     if isinstance(tensor, Splat):
         return tensor.reshaped(shape)
     return Computed(tensor.element, shape, lambda: np.broadcast_to(tensor.array(), shape))
@@ -86,7 +86,7 @@ def check_constants(
         tensor = widened(cast(Tensor, facts.tensor(value)), factor)
         summed = _summed_axes(op, index, len(tensor.shape), facts)
         if harm := harm_of_scaling(tensor, factor, summed):
-            raise HarmfulError(f"{name_of(value)} would {harm} in {tensor.element.name}")
+            raise WeightError(f"{name_of(value)} would {harm} in {tensor.element.name}")
 
 
 def _summed_axes(op: OnnxOp, index: int, rank: int, facts: Facts) -> list[int]:

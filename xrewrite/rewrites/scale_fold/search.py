@@ -82,7 +82,7 @@ class Search:
         raise BlockedError("; ".join(reasons))
 
     def _complete(self, op: Operation, first: Iterator[Move]) -> Plan:
-        reason, stack = "", [(Plan(), op, first)]
+        reasons, stack = dict[bool, str](), [(Plan(), op, first)]
         while stack and self.steps > 0:
             plan, op, moves = stack.pop()
             try:
@@ -97,8 +97,11 @@ class Search:
                     limits.check_constants(plan.constants, plan.copies, self.facts)
                     return plan
             except BlockedError as error:
-                reason = reason or _explain(op, error, plan)
-        raise BlockedError(reason if self.steps > 0 else "nothing near it can absorb it")
+                about_weight = isinstance(error, limits.WeightError) or bool(plan.constants)
+                reasons.setdefault(about_weight, _explain(op, error, plan))
+        # A weight that was reached says more than the first dead end.
+        reason = reasons.get(True) or reasons.get(False)
+        raise BlockedError(reason if reason and self.steps > 0 else "nothing near can absorb it")
 
     def _next(self, plan: Plan) -> tuple[Operation, Iterator[Move]] | None:
         if plan.upward:
@@ -181,7 +184,8 @@ class Search:
 
     def _demand(self, plan: Plan, value: SSAValue, factor: Factor) -> None:
         if isinstance(value, BlockArgument):
-            raise BlockedError(limits.why_not_constant(value))
+            kind = limits.WeightError if limits.is_overridable(value) else BlockedError
+            raise kind(limits.why_not_constant(value))
         op = cast(OpResult, value).op
         if not isinstance(op, OnnxOp) or op in plan.solved:
             raise BlockedError("its input can't be scaled")
@@ -227,7 +231,7 @@ class Search:
 
 
 def _explain(op: Operation, error: BlockedError, plan: Plan) -> str:
-    if isinstance(error, limits.HarmfulError):
+    if isinstance(error, limits.WeightError):
         return str(error)
     is_end = isinstance(op, Terminator) or op.name == "func.return"
     place = "the graph's output" if is_end else op.describe() if isinstance(op, OnnxOp) else op.name

@@ -1,0 +1,13 @@
+"""Small graphs on which a careless rewrite goes wrong. Each file's comment names its trap."""
+
+import pytest
+from support import HAZARDS, assert_equivalent, parse, rewrite
+
+PIPELINES = ["--scale-fold"]
+
+
+@pytest.mark.parametrize("flags", PIPELINES)
+@pytest.mark.parametrize("path", HAZARDS, ids=lambda path: path.stem)
+def test_hazard(path, flags):
+    model = parse(path.read_text())
+    assert_equivalent(model, rewrite(model, *flags.split()))

@@ -1,0 +1,35 @@
+"""Each case in the lit tests of the rewrites also computes the same before and after."""
+
+import re
+
+import onnx
+import pytest
+from support import TESTS, assert_equivalent, assert_same_values, parse, rewrite
+
+FOLDER = TESTS / "filecheck" / "rewrites"
+
+
+def cases(suffix, separator):
+    for path in sorted(FOLDER.rglob(f"*.{suffix}")):
+        text = path.read_text()
+        flags = re.search(r"RUN: (?:%opt|xrewrite-opt)([^|>\n]*?)(?: 2>| \|)", text)[1].split()
+        flags = [flag for flag in flags if flag not in ("%s", "--split-input-file")]
+        for piece in text.split(separator):
+            name = re.search(r"CHECK-LABEL: @?(\w+)", piece)[1]
+            yield pytest.param(piece, flags, id=f"{path.stem}-{name}")
+
+
+@pytest.mark.parametrize(("text", "flags"), list(cases("onnxtxt", "# -----")))
+def test_onnx_text(text, flags):
+    model = parse(text)
+    assert_equivalent(model, rewrite(model, *flags))
+
+
+@pytest.mark.parametrize(("text", "flags"), list(cases("mlir", "// -----")))
+def test_mlir(text, flags, command, tmp_path):
+    (source := tmp_path / "case.mlir").write_text(text)
+    assert command(source, "-o", tmp_path / "before.onnx")[0] == 0
+    assert command(source, *flags, "-o", tmp_path / "after.onnx")[0] == 0
+    before, after = (onnx.load(tmp_path / name) for name in ("before.onnx", "after.onnx"))
+    onnx.checker.check_model(after, full_check=True)
+    assert_same_values(before, after)

@@ -1,0 +1,47 @@
+"""Symbolic dimensions that a model's own weights leave only one useful size."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+
+from xdsl.ir import Block
+
+from xrewrite.analysis import dims
+from xrewrite.analysis.axes import indexing_of
+from xrewrite.analysis.dims import Dim, Expr
+from xrewrite.analysis.facts import Facts
+from xrewrite.dialects.onnx import families, graphs, ops
+
+_LARGEST_TRIED = 1 << 20
+
+
+def implied_sizes(block: Block, facts: Facts) -> dict[str, int]:
+    """Such as the channels of an image, or the length that a position table is made for."""
+    named = {name for info in graphs.signature_of(block).inputs for _, name in info.dim_names}
+    names = {dims.as_atom(dims.symbol(name)): name for name in named}
+    sizes: dict[str, int] = {}
+    for expression, size in dict.fromkeys(_meetings(block, facts)):
+        leaves = dims.leaves(expression)
+        if len(leaves) == 1 and (name := names.get(leaves.pop())) and name not in sizes:
+
+            def value(guess: int, expression: Dim = expression) -> int:
+                return dims.evaluate(expression, lambda _: guess)
+
+            largest = bisect_right(range(_LARGEST_TRIED), size, key=value) - 1
+            if 0 < largest < _LARGEST_TRIED - 1 and value(largest) == size:
+                sizes[name] = largest
+    return sizes
+
+
+def _meetings(block: Block, facts: Facts) -> Iterator[tuple[Expr, int]]:
+    """Each symbolic dimension that an op pairs with a static one."""
+    for op in block.ops:
+        if isinstance(op, families.Binary | families.Convolution | ops.MatMulOp | ops.GemmOp):
+            sides = []
+            for value, axes in zip(op.operands[:2], indexing_of(op, facts).operands):
+                shape = axes.view or facts.shape(value) or ()
+                sides.append(dict(zip(reversed(axes.labels), reversed(shape))))
+            for mine, theirs in zip(sides, reversed(sides)):
+                for label, dim in mine.items():
+                    size = None if label is None else theirs.get(label)
+                    if isinstance(dim, Expr) and isinstance(size, int) and size > 1:
+                        yield dim, size
