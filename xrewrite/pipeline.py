@@ -25,7 +25,13 @@ class PassEntry(NamedTuple):
 
 
 PASSES = {
+    "simplify": PassEntry(
+        "simplify", "SimplifyPass", "fold constants, and remove shape arithmetic and no-ops"
+    ),
     "scale-fold": PassEntry("scale_fold", "ScaleFoldPass", "fold constant scales into weights"),
+    "infer-shapes": PassEntry(
+        "shapes", "InferShapesPass", "write the shape of each value into the model"
+    ),
     "legalize-onnx": PassEntry(
         "legalize",
         "LegalizePass",

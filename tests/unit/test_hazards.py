@@ -3,7 +3,7 @@
 import pytest
 from support import HAZARDS, assert_equivalent, parse, rewrite
 
-PIPELINES = ["--scale-fold"]
+PIPELINES = ["--scale-fold", "--simplify", "-p canonicalize,cse,dce"]
 
 
 @pytest.mark.parametrize("flags", PIPELINES)

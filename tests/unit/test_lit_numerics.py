@@ -6,6 +6,8 @@ import onnx
 import pytest
 from support import TESTS, assert_equivalent, assert_same_values, parse, rewrite
 
+from xrewrite.pipeline import all_rules
+
 FOLDER = TESTS / "filecheck" / "rewrites"
 
 
@@ -33,3 +35,8 @@ def test_mlir(text, flags, command, tmp_path):
     before, after = (onnx.load(tmp_path / name) for name in ("before.onnx", "after.onnx"))
     onnx.checker.check_model(after, full_check=True)
     assert_same_values(before, after)
+
+
+def test_every_rule_has_a_case_that_fires():
+    tests = "".join(path.read_text() for path in FOLDER.rglob("*.onnxtxt"))
+    assert [rule.name for _, rule in all_rules() if f"WHY: {rule.name}: rewrote" not in tests] == []

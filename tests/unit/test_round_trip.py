@@ -89,7 +89,8 @@ def test_metadata_and_rare_features(through):
     body.node.append(helper.make_node("Neg", ["in:0"], ["inner/out"]))
     custom = helper.make_node(
         "Mine", ["in:0", "", "t"], ["a", "", "b"], "näme", domain="org.example",
-        function_name="clash", table=tensor, tables=[tensor], words=["x", "é"], raw=b"\xff", reals=[0.1, np.inf],
+        function_name="clash", table=tensor, words=["x", "é"], raw=b"\xff", reals=[0.1, np.inf],
+        tables=[tensor],
         body=body, bodies=[body, body], kind=helper.make_tensor_type_proto(1, [2]), holes=sparse,
     )  # fmt: skip
     custom.attribute.add(name="none", type=AttributeProto.FLOATS)

@@ -3,6 +3,7 @@
 `==` means equal at every input size, 0 and 1 included; `!=` means only that this is not proven.
 """
 
+import ast
 import math
 from collections.abc import Callable, Iterable, Mapping
 
@@ -121,9 +122,13 @@ def _call(kind: str, args: Iterable[Dim], low: int, high: int) -> Dim:
     return _atom(f"{kind}({', '.join(map(str, args))})", kind, args, low, high)
 
 
-def symbol(name: str) -> Dim:
+def symbol(name: str, least: int = 0) -> Dim:
     """A named dimension. Quotes keep a name like `a + b` apart from the sum."""
-    return _atom(name if name.isidentifier() else repr(name), "symbol", (), 0, MAX_DIM)
+    return _atom(name if name.isidentifier() else repr(name), "symbol", (), least, MAX_DIM)
+
+
+def name_of(symbol: Atom) -> str:
+    return str(symbol) if symbol.isidentifier() else ast.literal_eval(symbol)
 
 
 def unknown(number: int) -> Dim:

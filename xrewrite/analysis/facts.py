@@ -13,11 +13,13 @@ from xrewrite.analysis.dims import Dim, Shape, static
 from xrewrite.analysis.element_types import ELEMENT_RULES
 from xrewrite.analysis.fact import MAX_EVALUATED, MAX_TRACKED, NOTHING_KNOWN, Entries, Fact
 from xrewrite.analysis.shapes import SHAPE_RULES, Known
+from xrewrite.analysis.shapes.moving import never_zero
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import BY_TYPE, Array, Element
 from xrewrite.dialects.onnx.evaluation import evaluate
 from xrewrite.dialects.onnx.families import Ints
 from xrewrite.dialects.onnx.graphs import signature_of
+from xrewrite.dialects.onnx.ops import ReshapeOp
 from xrewrite.dialects.onnx.structure import ConstantOfShapeOp, ConstantOp, ControlFlow
 from xrewrite.dialects.onnx.tensors import MAX_RANK, Splat, Tensor, tensor_of
 from xrewrite.dialects.onnx.types import UNKNOWN, split_tensor_type
@@ -39,6 +41,8 @@ class Facts:
         self._facts: dict[SSAValue, Fact] = {}
         self._unknowns: dict[tuple[SSAValue, int], Dim] = {}
         self._types: dict[int, tuple[Attribute, Partial]] = {}
+        self._positive: set[tuple[Block, str]] = set()
+        self._learned: set[tuple[Block, str]] = set()
         self.known = Known(self.__getitem__)
 
     def __getitem__(self, value: SSAValue) -> Fact:
@@ -73,6 +77,23 @@ class Facts:
             return None
         first = array.flat[0] if array.size else None
         return first.item() if first is not None and (array == first).all() else None
+
+    def refresh(self) -> bool:
+        """Start again, if some dimension has turned out never to be 0 on a run that succeeds."""
+        if self._learned <= self._positive:
+            return False
+        self._positive |= self._learned
+        self._facts.clear()
+        return True
+
+    def settle(self, module: Operation) -> None:
+        """Learn all that there is to learn about the named dimensions."""
+        reshapes = [op for op in module.walk() if type(op) is ReshapeOp]
+        while True:
+            for op in reshapes:
+                self[op.output]
+            if not self.refresh():
+                return
 
     def forget(self, values: Iterable[SSAValue]) -> None:
         """Drop these facts and those that rest on them. The cost is that of making them."""
@@ -126,7 +147,9 @@ class Facts:
                 _, sizes = self._declared(value.type)
                 names = {axis: name for axis, name in info.dim_names if name not in _ANONYMOUS}
                 shape = sizes and tuple(
-                    dims.symbol(names[axis]) if size is None and axis in names else size
+                    dims.symbol(names[axis], int((block, names[axis]) in self._positive))
+                    if size is None and axis in names
+                    else size
                     for axis, size in enumerate(sizes)
                 )
                 self._facts[value] = self._completed(value, (None, shape))
@@ -146,6 +169,12 @@ class Facts:
         inputs = [value and self._facts.setdefault(value, NOTHING_KNOWN) for value in op.inputs]
         partials = [*self._infer(op, inputs), *[(None, None)] * len(op.results)]
         results = [self._completed(r, partial) for r, partial in zip(op.results, partials)]
+        if (
+            type(op) is ReshapeOp and op.parent and isinstance(op.parent_op(), FuncOp)
+        ):  # it always runs
+            target, shape = self[op.shape].entries or (), results[0].shape or ()
+            names = never_zero(op, self.shape(op.x), target, shape)
+            self._learned.update((op.parent, name) for name in names)
         if inputs and results and results[0].element is not None:
             try:
                 return _with_values(op, inputs, results, results[0].element) or results

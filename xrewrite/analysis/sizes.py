@@ -9,19 +9,17 @@ from xrewrite.analysis import dims
 from xrewrite.analysis.axes import indexing_of
 from xrewrite.analysis.dims import Dim, Expr
 from xrewrite.analysis.facts import Facts
-from xrewrite.dialects.onnx import families, graphs, ops
+from xrewrite.dialects.onnx import families, ops
 
 _LARGEST_TRIED = 1 << 20
 
 
 def implied_sizes(block: Block, facts: Facts) -> dict[str, int]:
     """Such as the channels of an image, or the length that a position table is made for."""
-    named = {name for info in graphs.signature_of(block).inputs for _, name in info.dim_names}
-    names = {dims.as_atom(dims.symbol(name)): name for name in named}
     sizes: dict[str, int] = {}
     for expression, size in dict.fromkeys(_meetings(block, facts)):
-        leaves = dims.leaves(expression)
-        if len(leaves) == 1 and (name := names.get(leaves.pop())) and name not in sizes:
+        leaf, *others = dims.leaves(expression)
+        if not others and leaf.kind == "symbol" and (name := dims.name_of(leaf)) not in sizes:
 
             def value(guess: int, expression: Dim = expression) -> int:
                 return dims.evaluate(expression, lambda _: guess)

@@ -8,6 +8,7 @@ from xdsl.ir import Operation, SSAValue, Use
 
 from xrewrite.dialects.onnx.families import ShapeQuery
 from xrewrite.dialects.onnx.ops import CastLikeOp
+from xrewrite.dialects.onnx.structure import ControlFlow
 
 T = TypeVar("T")
 
@@ -28,3 +29,22 @@ def only_reader(value: SSAValue, kind: type[T] = Operation) -> T | None:
         if len(uses) == 1 and isinstance(uses[0].operation, kind)
         else None
     )
+
+
+def is_output(value: SSAValue) -> bool:
+    """Whether a graph returns `value`."""
+    return any(not use.operation.next_op and not use.operation.results for use in value.uses)
+
+
+def is_visible(earlier: SSAValue, op: Operation) -> bool:
+    """Whether `op` may read a value that comes before it in program order."""
+    owner = earlier.owner
+    home = owner.parent if isinstance(owner, Operation) else owner
+    scope: Operation | None = op
+    while home is not None and scope is not None:
+        if scope.parent is home:
+            return True
+        scope = scope.parent_op()
+        if not isinstance(scope, ControlFlow):
+            return False
+    return False

@@ -165,7 +165,9 @@ class _Printer(literals.WeightPrinter):
             if id(attribute) not in self._spellings:
                 self._spellings[id(attribute)] = attribute, str(attribute)
             self.print_string(self._spellings[id(attribute)][1])
-        elif type(attribute) is ArrayAttr and all(getattr(a, "type", None) == i64 for a in attribute):
+        elif type(attribute) is ArrayAttr and all(
+            getattr(a, "type", None) == i64 for a in attribute
+        ):
             self.print_string(str(list(to_python(attribute))))  # as MLIR does: [0, 2, 1]
         else:
             super().print_attribute(attribute)

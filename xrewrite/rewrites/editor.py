@@ -5,13 +5,12 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from xdsl.dialects.builtin import TensorType
-from xdsl.ir import Attribute, Operation, OpResult, SSAValue
+from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.transforms.dead_code_elimination import would_be_trivially_dead
 
 from xrewrite.analysis.facts import Facts
-from xrewrite.analysis.uses import only_reader
 from xrewrite.analysis.value_types import type_of
 from xrewrite.dialects.onnx import labels
 from xrewrite.dialects.onnx.attributes import from_python
@@ -27,6 +26,11 @@ from xrewrite.rewrites.settings import Settings
 
 T = TypeVar("T")
 
+_FREE_BYTES = 256
+"""A constant of this size costs about as much as the nodes that it replaces."""
+_GROWTH = 0.002
+"""The share by which one pass may grow a model's weights."""
+
 
 class Editor:
     """A `PatternRewriter` that knows ONNX. New ops go before the op that it is `at`."""
@@ -38,6 +42,7 @@ class Editor:
         self.memo: dict[object, Any] = {}
         """For rules that remember earlier ops. It lasts for one sweep, which goes in order."""
         self._anchor: Operation | None = None
+        self._allowance: float | None = None
 
     def at(self, op: Operation) -> None:
         self._anchor, self.built = op, []
@@ -48,10 +53,29 @@ class Editor:
         return opset_of(self._anchor)
 
     def exclusive(self, value: SSAValue | None, kind: type[T]) -> T | None:
-        """The op of that kind that computes `value` for a single reader, and may go with it."""
+        """The op of that kind that computes `value` for a single use, and may go with it."""
         op = producer(value, kind)
-        free = op and value and only_reader(value) and not self.settings.keeps(op)
+        free = op and value and value.has_one_use() and not self.settings.keeps(op)
         return op if free else None
+
+    def may_grow(self, count: int) -> bool:
+        """Whether the model can afford that many more bytes. If so, they count as spent."""
+        if count <= _FREE_BYTES:
+            return True
+        if self._allowance is None:
+            assert self._anchor is not None
+            everything = self._anchor.get_toplevel_object().walk()
+            tensors = (op.tensor for op in everything if type(op) is ConstantOp)
+            self._allowance = sum(tensor.nbytes for tensor in tensors if tensor) * _GROWTH
+        affordable = count <= self._allowance
+        self._allowance -= count * affordable
+        return affordable
+
+    def after(self, value: SSAValue, block: Block) -> None:
+        """Build from now on at the first place in `block` where `value` is defined."""
+        owner = value.owner
+        first = owner.next_op if isinstance(owner, Operation) and owner.parent is block else None
+        self.at(cast(Operation, first or block.first_op))
 
     # Making ops
 
@@ -64,6 +88,15 @@ class Editor:
     def constant(self, value: Tensor | Array) -> SSAValue:
         tensor = value if isinstance(value, Tensor) else tensor_of(np.asarray(value))
         return self.insert(ConstantOp.of(tensor)).output
+
+    def constant_like(self, old: SSAValue, tensor: Tensor) -> SSAValue:
+        """A constant of the same shape that takes the place and the name of one about to go."""
+        new = self.insert(ConstantOp.of(tensor))
+        new.attributes, new.output.name_hint = (
+            dict(cast(OpResult, old).op.attributes),
+            old.name_hint,
+        )
+        return new.output
 
     def ints(self, numbers: Sequence[int] | int) -> SSAValue:
         return self.constant(np.array(numbers, np.int64))

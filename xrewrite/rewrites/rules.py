@@ -1,7 +1,6 @@
 """Named rules, and the driver that applies a set of them until nothing changes."""
 
 import inspect
-import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import InsertPoint
 from xdsl.utils.exceptions import PassFailedException
 
-from xrewrite.analysis.shapes import NotKnownError
+from xrewrite.analysis.facts import UNDECIDED
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.rewrites.editor import Editor, needs_exact_type
 from xrewrite.rewrites.settings import Settings
@@ -49,7 +48,7 @@ class Rule:
         journal = editor.settings.journal
         try:
             outcome = self.function(op, editor)
-        except NotKnownError:
+        except UNDECIDED:  # a fact is missing, or the op makes no sense and is going to fail
             return False
         if outcome is None:
             return False
@@ -93,7 +92,6 @@ class RuleSet(RewritePattern):
     def __init__(self, rules: Iterable[Rule]) -> None:
         self.rules = tuple(rules)
         self._by_class: dict[type, Sequence[Rule]] = {}
-        self._editors = weakref.WeakKeyDictionary[PatternRewriter, Editor]()
 
     def _rules_for(self, cls: type) -> Sequence[Rule]:
         if cls not in self._by_class:
@@ -112,9 +110,10 @@ class RuleSet(RewritePattern):
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         """For xDSL's own drivers. Facts last as long as the rewriter, which is one sweep."""
-        if rewriter not in self._editors:
-            self._editors[rewriter] = Editor(weakref.proxy(rewriter), Settings())
-        self._apply_first(op, self._editors[rewriter])
+        held = vars(rewriter)
+        if "xrewrite_editor" not in held:
+            held["xrewrite_editor"] = Editor(rewriter, Settings())
+        self._apply_first(op, held["xrewrite_editor"])
 
     def run(self, module: ModuleOp, settings: Settings) -> bool:
         """Sweep in program order, so that each op sees its operands in their final form."""
@@ -129,9 +128,9 @@ class RuleSet(RewritePattern):
                     pending += (op, *reversed(editor.built))
                     if (budget := budget - 1) < 0:
                         raise PassFailedException(f"the rule {rule.name} keeps firing")
-            if budget == before:
+            changed |= budget != before
+            if not editor.facts.refresh() and budget == before:
                 return changed
-            changed = True
 
 
 def editor_for(module: ModuleOp, settings: Settings) -> Editor:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from xrewrite.dialects.onnx import families, ops
+from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import Array
 from xrewrite.dialects.onnx.tensors import Splat, Tensor
 
@@ -58,3 +60,19 @@ def _largest_finite(block: Array, axes: tuple[int, ...]) -> Array:
 
 def _vanishes(old: Array, new: Array, smallest_normal: float) -> bool:
     return bool(((new < smallest_normal) & (new != old)).any())
+
+
+def summed_axes(op: OnnxOp, index: int, rank: int) -> list[int]:
+    """The axes of a constant whose elements are judged beside each other."""
+    if isinstance(op, families.Convolution) and index == 1:
+        channel = isinstance(op, ops.ConvTransposeOp)
+        return [axis for axis in range(rank) if axis != channel]
+    if isinstance(op, ops.MatMulOp | ops.GemmOp) and index < 2:
+        transposed = bool(op.attr("transB" if index else "transA"))
+        return [max(rank - 1 - (index != transposed), 0)]
+    if isinstance(op, ops.GatherOp):
+        return [axis for axis in range(rank) if axis != op.axis % rank]
+    is_addend = isinstance(op, ops.AddOp | ops.SubOp) or (
+        index == 2 and not isinstance(op, families.Movement)
+    )
+    return list(range(rank)) if is_addend else []

@@ -105,6 +105,10 @@ class _Command:
         )
         for op in module.walk() if self.missing_nodes else ():
             self.missing_nodes.difference_update(names_of(op) if isinstance(op, OnnxOp) else ())
+        if args.fix_dim:
+            from xrewrite.rewrites.shapes import fix_dims
+
+            fix_dims(module, dict(args.fix_dim))
         original = module.clone() if args.check or args.inputs else None
         passes = [*self.passes]
         if self.writer.format is not Format.MLIR and self.input_format is Format.MLIR:

@@ -1,12 +1,11 @@
 """Shapes of ops that move data."""
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
 from xrewrite.analysis import dims
 from xrewrite.analysis.contents import queried_dims
-from xrewrite.analysis.dims import MAX_DIM, Dim, Shape, high, low, product
+from xrewrite.analysis.dims import MAX_DIM, Dim, Expr, Shape, high, low, product
 from xrewrite.analysis.fact import Entries
 from xrewrite.analysis.shapes.rules import (
     Known,
@@ -40,7 +39,6 @@ def _reshape(op: ops.ReshapeOp, known: Known) -> Entries:
     return reshaped(known.fact(op.x).shape, known.entries(op.shape), bool(op.allowzero))
 
 
-@lru_cache(maxsize=1024)
 def reshaped(shape: Shape | None, target: Entries, allowzero: bool) -> Entries:
     """A computed size may turn out to be 0 or -1, which have meanings of their own."""
     size = None if shape is None else product(shape)
@@ -64,6 +62,19 @@ def reshaped(shape: Shape | None, target: Entries, allowzero: bool) -> Entries:
         if rest != 0 and (low(rest) > 0 or -1 in target):
             result[result.index(None)] = size // rest
     return tuple(result)
+
+
+def never_zero(op: ops.ReshapeOp, shape: Shape | None, target: Entries, result: Shape) -> set[str]:
+    """The named dimensions at whose size 0 this Reshape fails."""
+    if op.allowzero or shape is None:
+        return set()
+    # A 0 leaves -1 undecided; and past the input's rank it has nothing to copy.
+    sizes = [dim for dim, given in zip(result, target) if given != -1] if -1 in target else []
+    products = [
+        d for d in (*sizes, *target[len(shape) :]) if isinstance(d, Expr) and len(d.terms) == 1
+    ]
+    atoms = (atom for dim in products for monomial in dim.terms for atom in monomial)
+    return {dims.name_of(atom) for atom in atoms if atom.kind == "symbol" and atom.low == 0}
 
 
 @shape_rule(ops.FlattenOp)
@@ -140,6 +151,8 @@ class Cut(NamedTuple):
                 step == -1 and (start == -1 or low(start) >= MAX_DIM) and high(end) < -MAX_DIM
             )
             return size if reverses else None
+        if (start, step) == (0, 1) and low(end) >= MAX_DIM:
+            return size
         first, last = _clamped(start, size), _clamped(end, size)
         if first is None or last is None:
             return None

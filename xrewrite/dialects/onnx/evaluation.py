@@ -41,7 +41,9 @@ def evaluate(
             found = kernel(op, shapes, *(inputs if moves else map(_widened, inputs)))
             arrays = [np.asarray(a) for a in (found if isinstance(found, list) else [found])]
             if not moves:
-                arrays = [_rounded(array, element) for array in arrays]
+                exact, arrays = arrays, [_rounded(array, element) for array in arrays]
+                if element.bits == 16 and element.is_float and not isinstance(op, ops.CastOp):
+                    _require(_loses_nothing(exact[0], arrays[0], element))
     except (ValueError, IndexError, TypeError, ArithmeticError):
         return None  # the model fails here, or may: that is for the runtime to say
     return arrays if [array.shape for array in arrays] == list(shapes) else None
@@ -74,6 +76,13 @@ def _rounded(array: Array, element: Element) -> Array:
         limits = element.limits
         _require(((array > limits.min - 1) & (array < limits.max + 1)).all())
     return array.astype(element.dtype)
+
+
+def _loses_nothing(exact: Array, rounded: Array, element: Element) -> bool:
+    """Runtimes keep half-precision intermediates in float32, so round only a lone normal number."""
+    limits = element.limits
+    is_normal = exact.size == 1 and float(limits.tiny) <= abs(exact.item()) <= float(limits.max)
+    return is_normal or np.array_equal(exact, rounded.astype(np.float64))
 
 
 # Pointwise

@@ -20,6 +20,8 @@ BLOCK_ELEMENTS = 1 << 18
 LARGE_BYTES = 1024
 """From this size on a tensor is a weight, which goes into a data file if there is one."""
 
+_SAMPLE_BYTES = 256
+
 MAX_RANK = 32
 MAX_ELEMENTS = 1 << 40
 
@@ -81,6 +83,10 @@ class Tensor(ABC):
             yield self.element.pack(self.array())
         else:
             yield from (self.element.pack(block) for _, block in self.blocks())
+
+    def sample(self) -> bytes:
+        """The first few bytes, which tell most weights apart."""
+        return bytes(next(self.chunks())[:_SAMPLE_BYTES])
 
     def scaled(self, factor: Array) -> "Tensor":
         """This tensor times a float64 array that broadcasts to it, computed when read."""
@@ -166,6 +172,9 @@ class Stored(Tensor):
         step = 4 * BLOCK_ELEMENTS
         whole, rest = divmod(self.nbytes, step)
         return self.file.read(self.offset, [step] * whole + [rest])
+
+    def sample(self) -> bytes:
+        return b"".join(self.file.read(self.offset, [min(self.nbytes, _SAMPLE_BYTES)]))
 
     def reshaped(self, shape: tuple[int, ...]) -> Tensor:
         return Stored(self.element, shape, self.file, self.offset)

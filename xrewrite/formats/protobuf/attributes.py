@@ -72,7 +72,9 @@ def has_remainder(proto: Proto) -> bool:
 
 def write_attribute(name: str, value: Attribute, rest: Proto, store: Store | None) -> wire.Parts:
     def tensor_field(number: int, tensor: TensorAttr, rest: pb.TensorProto) -> wire.Parts:
-        return wire.field(number, [rest.SerializeToString(), *write_tensor(tensor.data, None, store)])
+        return wire.field(
+            number, [rest.SerializeToString(), *write_tensor(tensor.data, None, store)]
+        )
 
     if type(value) is TensorAttr:
         kind, parts = Proto.TENSOR, tensor_field(Proto.T_FIELD_NUMBER, value, rest.t)

@@ -9,15 +9,15 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 
-from xrewrite.analysis import idioms
+from xrewrite.analysis import factors, idioms
 from xrewrite.analysis.fact import MAX_EVALUATED
+from xrewrite.analysis.factors import BlockedError, Factor
 from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.tensors import LARGE_BYTES, Splat, Tensor, tensor_of
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.rules import Declined, Done, editor_for
-from xrewrite.rewrites.scale_fold import factors, limits
-from xrewrite.rewrites.scale_fold.factors import BlockedError, Factor
+from xrewrite.rewrites.scale_fold import limits
 from xrewrite.rewrites.scale_fold.search import Plan, Search
 from xrewrite.rewrites.settings import settings_of
 

@@ -10,13 +10,13 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from xrewrite.analysis import factors
 from xrewrite.analysis.axes import Indexing, indexing_of
+from xrewrite.analysis.factors import ONE, BlockedError, Factor, inverse, is_one, times
 from xrewrite.analysis.facts import Facts
 from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
 from xrewrite.dialects.onnx.families import Movement, Tensorial, Terms
-from xrewrite.rewrites.scale_fold import factors
-from xrewrite.rewrites.scale_fold.factors import ONE, BlockedError, Factor, inverse, is_one, times
 
 Factors = Mapping[int, Factor]
 """By the index of an operand or a result. What is absent stays as it is."""

@@ -6,15 +6,14 @@ from typing import cast
 import numpy as np
 from xdsl.ir import BlockArgument, OpResult, SSAValue
 
+from xrewrite.analysis.factors import BlockedError, Factor, fits
 from xrewrite.analysis.facts import Facts
 from xrewrite.analysis.uses import readers
-from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import FLOAT16, Element
 from xrewrite.dialects.onnx.graphs import signature_of
 from xrewrite.dialects.onnx.tensors import Computed, Splat, Tensor
-from xrewrite.rewrites.scale_fold.factors import BlockedError, Factor, fits
-from xrewrite.rewrites.weights import harm_of_scaling
+from xrewrite.rewrites.weights import harm_of_scaling, summed_axes
 
 _HALF_RANGE = (2.0**-5, 1.0)
 """float16 has no room above, and little below: 2^-5 admits attention heads of up to 1,024."""
@@ -84,22 +83,6 @@ def check_constants(
     for (op, index), factor in (*copies.items(), *uses):
         value = op.operands[index]
         tensor = widened(cast(Tensor, facts.tensor(value)), factor)
-        summed = _summed_axes(op, index, len(tensor.shape), facts)
+        summed = summed_axes(op, index, len(tensor.shape))
         if harm := harm_of_scaling(tensor, factor, summed):
             raise WeightError(f"{name_of(value)} would {harm} in {tensor.element.name}")
-
-
-def _summed_axes(op: OnnxOp, index: int, rank: int, facts: Facts) -> list[int]:
-    """The axes of a constant whose elements are judged beside each other."""
-    if isinstance(op, families.Convolution) and index == 1:
-        channel = isinstance(op, ops.ConvTransposeOp)
-        return [axis for axis in range(rank) if axis != channel]
-    if isinstance(op, ops.MatMulOp | ops.GemmOp) and index < 2:
-        transposed = bool(op.attr("transB" if index else "transA"))
-        return [max(rank - 1 - (index != transposed), 0)]
-    if isinstance(op, ops.GatherOp):
-        return [axis for axis in range(rank) if axis != op.axis % rank]
-    is_addend = isinstance(op, ops.AddOp | ops.SubOp) or (
-        index == 2 and not isinstance(op, families.Movement)
-    )
-    return list(range(rank)) if is_addend else []

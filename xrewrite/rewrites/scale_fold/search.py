@@ -9,6 +9,8 @@ from typing import cast
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
+from xrewrite.analysis import factors
+from xrewrite.analysis.factors import ONE, BlockedError, Factor, agree, is_one
 from xrewrite.analysis.facts import Facts
 from xrewrite.analysis.uses import readers
 from xrewrite.dialects.onnx import ops
@@ -16,9 +18,8 @@ from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import Element
 from xrewrite.dialects.onnx.structure import Terminator
 from xrewrite.dialects.onnx.tensors import Splat
-from xrewrite.rewrites.scale_fold import factors, limits
+from xrewrite.rewrites.scale_fold import limits
 from xrewrite.rewrites.scale_fold.equations import Equation, Factors, Solution, terms_of
-from xrewrite.rewrites.scale_fold.factors import ONE, BlockedError, Factor, agree, is_one
 
 Slot = tuple[OnnxOp, int]
 """An operand of an op."""

@@ -1,0 +1,143 @@
+"""`--infer-shapes` and `--fix-dim`: writing shapes into a model."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import cast
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, OpResult
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from xrewrite.analysis import dims
+from xrewrite.analysis.fact import Fact
+from xrewrite.analysis.facts import Facts
+from xrewrite.analysis.uses import is_output
+from xrewrite.analysis.value_types import inner_values, type_of
+from xrewrite.dialects.onnx import graphs, labels
+from xrewrite.dialects.onnx.base import OnnxOp
+from xrewrite.dialects.onnx.labels import Label, ValueInfo
+from xrewrite.dialects.onnx.structure import ConstantOp, yielded
+from xrewrite.dialects.onnx.types import UNKNOWN, split_tensor_type, tensor_type
+from xrewrite.errors import UsageError
+
+
+@dataclass(frozen=True)
+class InferShapesPass(ModulePass):
+    """Give each value its inferred type. Outputs keep what they declare."""
+
+    name = "infer-shapes"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        facts, taken = Facts(), _dimension_names(op)
+        facts.settle(op)
+        for block in _bodies(op):
+            signature = graphs.signature_of(block)
+            outputs = [
+                _completed(info, _described(info, facts[value], taken))
+                for info, value in zip(signature.outputs, yielded(block))
+            ]
+            if isinstance(block.last_op, OnnxOp):  # `func.return` pins the signature
+                graphs.set_signature(block, signature._replace(outputs=outputs))
+        for value, fact in [(value, facts[value]) for value in inner_values(op)]:
+            if fact.element is None:
+                continue
+            if isinstance(value, OpResult) and not isinstance(value.op, ConstantOp):
+                owner = cast(OnnxOp, value.op)
+                infos = list(owner.result_infos)
+                if (info := infos[value.index]).name or graphs.IR_VERSION in op.attributes:
+                    declared = (
+                        info._replace(type=None)
+                        if is_output(value)
+                        else _described(info, fact, taken)
+                    )
+                    infos[value.index] = declared
+                    owner.attributes[labels.RESULTS] = Label(tuple(infos))
+            Rewriter.replace_value_with_new_type(value, type_of(fact))
+
+
+def _bodies(module: ModuleOp) -> list[Block]:
+    functions = (f for f in graphs.functions(module) if graphs.FUNCTION not in f.attributes)
+    return [function.body.block for function in functions if len(function.body.blocks) == 1]
+
+
+def _dimension_names(module: ModuleOp) -> set[str]:
+    signatures = map(graphs.signature_of, _bodies(module))
+    return {name for s in signatures for info in s.inputs for _, name in info.dim_names}
+
+
+def _described(info: ValueInfo, fact: Fact, taken: Collection[str]) -> ValueInfo:
+    symbolic = (
+        (axis, dim) for axis, dim in enumerate(fact.shape or ()) if not isinstance(dim, int)
+    )
+    names = tuple((axis, _spelling(dim, taken)) for axis, dim in symbolic)
+    return info._replace(type=type_of(fact), dim_names=names)
+
+
+def _spelling(dim: dims.Dim, taken: Collection[str]) -> str:
+    """Equal names promise equal sizes, so an expression must not look like an input's name."""
+    if (atom := dims.as_atom(dim)) is not None and atom.kind == "symbol":
+        return dims.name_of(atom)
+    text = re.sub(r"\?(\d+)", r"unknown_\1", str(dim))
+    while text in taken:
+        text = f"({text})"
+    return text
+
+
+def _completed(declared: ValueInfo, inferred: ValueInfo) -> ValueInfo:
+    _, known = split_tensor_type(inferred.type or UNKNOWN) or (None, None)
+    element, sizes = split_tensor_type(declared.type or UNKNOWN) or (UNKNOWN, None)
+    if known is None or (sizes is not None and len(sizes) != len(known)):
+        return declared
+    if sizes is None:
+        return inferred
+    names = dict(declared.dim_names)
+    sizes = tuple(
+        k if s is None and a not in names else s for a, (s, k) in enumerate(zip(sizes, known))
+    )
+    names = {axis: name for axis, name in inferred.dim_names if sizes[axis] is None} | names
+    return declared._replace(
+        type=tensor_type(element, sizes), dim_names=tuple(sorted(names.items()))
+    )
+
+
+def fix_dims(module: ModuleOp, sizes: Mapping[str, int]) -> None:
+    """Make named dimensions static, and with them each output dimension that follows."""
+    names = _dimension_names(module)
+    if unknown := sizes.keys() - names:
+        known = ", ".join(sorted(names)) or "none"
+        raise UsageError(
+            f"--fix-dim: no input has a dimension {min(unknown)!r} (there are: {known})"
+        )
+    for block in _bodies(module):
+        signature = graphs.signature_of(block)
+        inputs = [_fixed(info, sizes, ()) for info in signature.inputs]
+        for argument, info in zip(block.args, inputs):
+            Rewriter.replace_value_with_new_type(argument, info.type or UNKNOWN)
+        graphs.set_signature(block, signature := signature._replace(inputs=inputs))
+        facts = Facts()
+        outputs = [
+            _fixed(info, sizes, facts.shape(value) or ())
+            if isinstance(block.last_op, OnnxOp)
+            else info._replace(type=value.type)
+            for info, value in zip(signature.outputs, yielded(block))
+        ]
+        graphs.set_signature(block, signature._replace(outputs=outputs))
+        for op in block.walk():
+            for key in (labels.RESULTS, labels.ARGUMENTS):
+                if infos := labels.label(op, key, ()):
+                    op.attributes[key] = Label(tuple(_fixed(info, sizes, ()) for info in infos))
+
+
+def _fixed(info: ValueInfo, sizes: Mapping[str, int], inferred: dims.Shape) -> ValueInfo:
+    element, shape = split_tensor_type(info.type or UNKNOWN) or (UNKNOWN, None)
+    if shape is None:
+        return info
+    chosen = {axis: sizes[name] for axis, name in info.dim_names if name in sizes}
+    if len(inferred) == len(shape):
+        chosen |= {axis: dim for axis, dim in enumerate(inferred) if isinstance(dim, int)}
+    shape = tuple(chosen.get(axis) if size is None else size for axis, size in enumerate(shape))
+    names = tuple((axis, name) for axis, name in info.dim_names if axis not in chosen)
+    return info._replace(type=tensor_type(element, shape), dim_names=names)

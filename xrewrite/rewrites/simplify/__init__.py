@@ -1,0 +1,50 @@
+"""`--simplify`: small rules that each leave a graph smaller, and never slower."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from xrewrite.rewrites.rules import RuleSet
+from xrewrite.rewrites.settings import settings_of
+from xrewrite.rewrites.simplify import (
+    affine,
+    constants,
+    duplicates,
+    layout,
+    no_ops,
+    pointwise,
+    shape_values,
+    slices,
+)
+
+RULES = RuleSet(
+    [
+        *constants.RULES,
+        *no_ops.RULES,
+        *duplicates.RULES,
+        *shape_values.RULES,
+        *shape_values.ORDERED_RULES,
+        *layout.RULES,
+        *slices.RULES,
+        *pointwise.RULES,
+        *affine.RULES,
+    ]
+)
+
+CANONICALIZATION = RuleSet(
+    rule for rule in RULES.rules if rule not in (*duplicates.RULES, *shape_values.ORDERED_RULES)
+)
+"""Without the rules that remember earlier ops: xDSL visits in any order, and has `cse`."""
+
+
+@dataclass(frozen=True)
+class SimplifyPass(ModulePass):
+    """Fold constants, and remove shape arithmetic, duplicates and no-ops."""
+
+    name = "simplify"
+    rules = RULES.rules
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        RULES.run(op, settings_of(ctx))

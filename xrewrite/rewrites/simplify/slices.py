@@ -1,0 +1,121 @@
+"""Slices, splits and concats."""
+
+from collections import defaultdict
+
+from xdsl.ir import SSAValue
+
+from xrewrite.analysis import dims
+from xrewrite.analysis.facts import UNDECIDED
+from xrewrite.analysis.shapes.moving import Cut, cuts_of
+from xrewrite.dialects.onnx import ops
+from xrewrite.dialects.onnx.base import producer
+from xrewrite.rewrites.editor import Editor
+from xrewrite.rewrites.rules import Done, Outcome, rule
+from xrewrite.rewrites.simplify.shape_values import END
+
+
+def static_cut(op: ops.SliceOp, editor: Editor) -> tuple[int, range] | None:
+    """The one axis that `op` cuts, and the positions that it takes."""
+    try:
+        shape, cuts = editor.facts.known.shape(op.x), cuts_of(op, editor.facts.known)
+        result = editor.facts.known.shape(op.output)
+        ((axis, cut),) = ((a, c) for a, c in cuts.items() if c.step != 1 or shape[a] != result[a])
+        positions = cut.positions(shape[axis])
+    except UNDECIDED:
+        return None
+    return None if positions is None else (axis, positions)
+
+
+def slice_to(x: SSAValue, axis: int, positions: range, editor: Editor) -> SSAValue:
+    end = positions.stop if positions.stop >= 0 else -END
+    return editor.slice(x, [positions.start], [end], [axis], [positions.step])
+
+
+@rule(ops.SliceOp)
+def slice_chain(op: ops.SliceOp, editor: Editor) -> Outcome:
+    """x[a][b] -> x[c]"""
+    if (inner := editor.exclusive(op.x, ops.SliceOp)) is None:
+        return None
+    known = editor.facts.known
+    shape, cuts = known.shape(inner.x), cuts_of(inner, known)
+    for axis, cut in cuts_of(op, known).items():
+        cuts[axis] = _composed(cuts[axis], cut, shape[axis]) if axis in cuts else cut
+    starts, ends, steps = (dims.static(cut[i] for cut in cuts.values()) for i in range(3))
+    if not starts or ends is None or steps is None:
+        return None
+    return editor.slice(inner.x, starts, ends, list(cuts), steps)
+
+
+def _composed(first: Cut, second: Cut, size: dims.Dim) -> Cut:
+    taken = first.positions(size)
+    if taken is not None and (picks := second.positions(len(taken))) is not None:
+        if not picks:
+            return Cut(0, 0, 1)
+        start, last, step = taken[picks[0]], taken[picks[-1]], taken.step * picks.step
+        return Cut(start, last + 1 if step > 0 else last - 1 if last else -END, step)
+    match dims.static((*first, *second)):
+        case (start, end, 1, skip, stop, step) if min(start, end, skip, stop) >= 0 < step:
+            return Cut(min(start + skip, END), min(end, start + stop, END), step)
+        case _:
+            return Cut(None, None, None)
+
+
+@rule(ops.SliceOp)
+def slices_to_split(op: ops.SliceOp, editor: Editor) -> Outcome:
+    """x[0 : a], x[a : b], ..., x[z : n] -> Split(x)"""
+    x, block = op.x, op.parent
+    if (
+        block is None
+        or x.has_one_use()
+        or editor.memo.setdefault(("split", x, block), op) is not op
+    ):
+        return None
+    by_axis = defaultdict[int, list[tuple[range, ops.SliceOp]]](list)
+    for use in x.uses:
+        other = use.operation
+        if isinstance(other, ops.SliceOp) and use.index == 0 and other.parent is block:
+            cut = static_cut(other, editor)
+            if cut and cut[1] and cut[1].step == 1 and not editor.settings.keeps(other):
+                by_axis[cut[0]].append((cut[1], other))
+    for axis, pieces in by_axis.items():
+        pieces.sort(key=lambda piece: piece[0].start)
+        starts, stops = [r.start for r, _ in pieces], [r.stop for r, _ in pieces]
+        if len(pieces) > 1 and [*starts, editor.facts.known.shape(x)[axis]] == [0, *stops]:
+            editor.after(x, block)
+            sizes = [len(positions) for positions, _ in pieces]
+            split = editor.with_ints_op("Split", x, "split", sizes, {"axis": axis}, len(sizes))
+            for (_, piece), result in zip(pieces, split.results):
+                editor.replace(piece, [result])
+            editor.at(split)
+            return Done(f"with {len(pieces) - 1} more")
+    return None
+
+
+@rule(ops.ConcatOp)
+def concat_inputs(op: ops.ConcatOp, editor: Editor) -> Outcome:
+    """Concat(a, Concat(b, c), empty) -> Concat(a, b, c)"""
+    facts, inputs = editor.facts, list[SSAValue]()
+    rank = facts.rank(op.output)
+    for value in op.operands:
+        inner = editor.exclusive(value, ops.ConcatOp)
+        shape = facts.shape(value)
+        if inner and (inner.axis == op.axis or (rank and (inner.axis - op.axis) % rank == 0)):
+            inputs += inner.operands
+        elif not shape or shape[op.axis % len(shape)] != 0:
+            inputs.append(value)
+    if not inputs or inputs == list(op.operands):
+        return None
+    return editor.rebuild(op, *inputs)
+
+
+@rule(ops.ConcatOp)
+def concat_of_split(op: ops.ConcatOp, editor: Editor) -> Outcome:
+    """Concat(Split(x)) -> x"""
+    split = producer(op.x, ops.SplitOp)
+    if split is None or tuple(op.operands) != tuple(split.results):
+        return None
+    rank = len(editor.facts.known.shape(split.x))
+    return split.x if rank and (split.axis - op.axis) % rank == 0 else None
+
+
+RULES = (slice_chain, slices_to_split, concat_inputs, concat_of_split)
