@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from xdsl.context import Context
+from xdsl.dialects import func
 from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, UnrankedTensorType
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
 
 from xrewrite.analysis.facts import Facts
 from xrewrite.analysis.value_types import type_of
@@ -15,7 +17,7 @@ from xrewrite.dialects.onnx.attributes import from_python
 from xrewrite.dialects.onnx.base import DEFAULT_OPSET, OPSETS, OnnxOp
 from xrewrite.dialects.onnx.catalog import FIRST_OPSETS, op_class
 from xrewrite.dialects.onnx.elements import FLOAT
-from xrewrite.dialects.onnx.structure import ConstantOp, yielded
+from xrewrite.dialects.onnx.structure import ConstantOp, ReturnOp, yielded
 from xrewrite.dialects.onnx.tensors import Splat
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.rules import Outcome, RuleSet, rule
@@ -154,4 +156,6 @@ def _rank_outputs(module: ModuleOp) -> None:
                 else info
                 for info, value in zip(signature.outputs, yielded(block))
             ]
+            if isinstance(end := block.last_op, func.ReturnOp):  # which takes no other types
+                Rewriter.replace_op(end, ReturnOp(operands=end.operands))
             graphs.set_signature(block, signature._replace(outputs=outputs))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, ModuleOp, SymbolRefAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Block, Operation
+from xdsl.ir import Attribute, Block, BlockArgument, Operation
 
 from xrewrite.dialects.onnx import labels
 from xrewrite.dialects.onnx.attributes import to_python
@@ -51,6 +51,17 @@ def signature_of(block: Block) -> Signature:
     else:
         raise ModelError("a graph is empty")
     return Signature(name, inputs, outputs, labels.label(holder, labels.PROTO, b""))
+
+
+def input_info(argument: BlockArgument) -> ValueInfo:
+    """What `signature_of` says of one input, without reading the others."""
+    holder = argument.block.parent_op()
+    if isinstance(holder, FuncOp):
+        attrs = holder.arg_attrs.data[argument.index :][:1] if holder.arg_attrs else ()
+        return _read(ArrayAttr(attrs), [argument.type])[0]
+    return (
+        signature_of(argument.block).inputs[argument.index] if argument.block.last_op else UNNAMED
+    )
 
 
 def _read(attrs: ArrayAttr[DictionaryAttr] | None, types: Sequence[Attribute]) -> list[ValueInfo]:

@@ -208,12 +208,7 @@ class IfOp(ControlFlow):
                 raise VerifyException("each branch takes nothing, and yields one value per output")
 
 
-class LoopOp(ControlFlow):
-    def verify_(self) -> None:
-        super().verify_()
-        body, carried = self.regions[0].block, max(len(self.operands) - 2, 0)
-        if len(body.args) != carried + 2 or not carried <= len(self.results) < len(yielded(body)):
-            raise VerifyException("its body doesn't fit its inputs and outputs")
+class LoopOp(ControlFlow): ...
 
 
 class ScanOp(ControlFlow): ...

@@ -11,7 +11,7 @@ from xrewrite.analysis.facts import Facts
 from xrewrite.analysis.uses import readers
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import FLOAT16, Element
-from xrewrite.dialects.onnx.graphs import signature_of
+from xrewrite.dialects.onnx.graphs import input_info
 from xrewrite.dialects.onnx.tensors import Computed, Splat, Tensor
 from xrewrite.rewrites.weights import harm_of_scaling, summed_axes
 
@@ -26,7 +26,7 @@ class WeightError(BlockedError):
 
 def name_of(value: SSAValue) -> str:
     if isinstance(value, BlockArgument):
-        name = signature_of(value.block).inputs[value.index].name
+        name = input_info(value).name
     else:
         result = cast(OpResult, value)
         name = cast(OnnxOp, result.op).result_infos[result.index].name
@@ -34,11 +34,7 @@ def name_of(value: SSAValue) -> str:
 
 
 def is_overridable(value: SSAValue) -> bool:
-    return (
-        isinstance(value, BlockArgument)
-        and value.block.last_op is not None
-        and signature_of(value.block).inputs[value.index].default is not None
-    )
+    return isinstance(value, BlockArgument) and input_info(value).default is not None
 
 
 def why_not_constant(value: SSAValue) -> str:

@@ -1,0 +1,93 @@
+"""What the benchmarks share: the tools as commands, and a way to measure one."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+BIN = Path(sys.executable).parent
+
+# Each peer with its defaults, from file to file.
+PEERS = {
+    "onnxslim": "import onnxslim; onnxslim.slim(source, target)",
+    "onnxsim": "import onnx, onnxsim; onnx.save(onnxsim.simplify(onnx.load(source))[0], target)",
+    "onnxscript": (
+        "import onnx_ir, onnxscript.optimizer as o; "
+        "onnx_ir.save(o.optimize(onnx_ir.load(source)), target)"
+    ),
+    "onnxoptimizer": (
+        "import onnx, onnxoptimizer as o; onnx.save(o.optimize(onnx.load(source)), target)"
+    ),
+}
+
+
+def command(tool, source, target):
+    """`tool` is a peer's name, or flags for xrewrite-opt."""
+    if tool in PEERS:
+        program = f"import sys; source, target = sys.argv[1:]; {PEERS[tool]}"
+        return [sys.executable, "-c", program, source, target]
+    return [BIN / "xrewrite-opt", "-q", *tool.split(), source, "-o", target]
+
+
+def output_of(tool, source):
+    folder = source.parent / "rewritten" / "".join(c for c in tool if c.isalnum())
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / source.name
+
+
+def measure(words):
+    """Seconds and peak megabytes of a whole process, or None if it fails."""
+    start = time.perf_counter()
+    process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    return None if status else (time.perf_counter() - start, usage.ru_maxrss / 1024)
+
+
+def rewrite(tool, source):
+    target = output_of(tool, source)
+    for stale in target.parent.glob(f"{target.name}*"):
+        stale.unlink()
+    cost = measure(command(tool, source, target))
+    for data in source.parent.glob(f"{source.name}.data"):
+        if tool in PEERS and not (target.parent / data.name).exists():
+            os.link(data, target.parent / data.name)  # onnxscript keeps referring to it
+    return cost
+
+
+def corpus_arguments(description, flags=(), repeats=None):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("folder", type=Path, help="made by corpus.py")
+    parser.add_argument("names", nargs="*", help="default: every model")
+    if flags:
+        parser.add_argument("--flags", action="append", help=f"default: each of {flags}")
+    if repeats:
+        parser.add_argument("--repeats", type=int, default=repeats)
+    args = parser.parse_args()
+    args.flags = getattr(args, "flags", None) or list(flags)
+    args.models = [args.folder / f"{name}.onnx" for name in args.names]
+    args.models = args.models or sorted(args.folder.glob("*.onnx"))
+    return args
+
+
+def workloads(model):
+    return sorted(model.parent.glob(f"{model.stem}.*.npz"))
+
+
+def row(*cells):
+    texts = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
+    print(f"| {' | '.join(texts)} |", flush=True)
+
+
+def header(*cells):
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def mean_row(label, rows):
+    row(label, *map(statistics.geometric_mean, zip(*rows)))
