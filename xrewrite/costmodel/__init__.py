@@ -1,0 +1,1 @@
+"""FLOPs, bytes and predicted time, for graphs and for profiler traces."""

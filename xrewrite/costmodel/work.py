@@ -1,0 +1,77 @@
+"""What one kernel does, apart from any hardware. Graphs, traces and timings all reduce to this."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Generic, NamedTuple, TypeVar
+
+from xrewrite.analysis.dims import Dim
+
+N = TypeVar("N", int, Dim)
+
+
+class Kind(StrEnum):
+    """Kernels of one kind reach about the same share of a machine's peaks."""
+
+    MATRIX = "matrix"
+    CONVOLUTION = "convolution"
+    """In two dimensions, which runtimes have direct kernels for."""
+    UNFOLDED_CONVOLUTION = "unfolded_convolution"
+    """In one or three dimensions, or transposed: a matrix product on a copy of the windows."""
+    DEPTHWISE = "depthwise"
+    ATTENTION = "attention"
+    POINTWISE = "pointwise"
+    TRANSCENDENTAL = "transcendental"
+    SELECT = "select"
+    """Where, comparisons, casts and others that work on one element at a time."""
+    NORM = "norm"
+    SOFTMAX = "softmax"
+    REDUCTION = "reduction"
+    POOLING = "pooling"
+    TRANSPOSE = "transpose"
+    COPY = "copy"
+    CONCAT = "concat"
+    GATHER = "gather"
+    VIEW = "view"
+    """Moves no data: a Reshape, or arithmetic on shapes."""
+
+
+class Work(NamedTuple, Generic[N]):
+    """Counts are numbers, or expressions in a model's dimensions."""
+
+    kind: Kind
+    dtype: str
+    """The numpy name of the type that it computes in."""
+    flops: N
+    bytes: N
+    """Each input read once, and each output written once."""
+    matrix_flops: N | int = 0
+    """The part of `flops` in products and convolutions: 2 per multiply-add, without any bias."""
+    product: tuple[N, N, N, N] | None = None
+    """Batch, rows, columns and depth. For attention: batch * heads, queries, keys, head size."""
+    elements: N | int = 0
+    """Of the first output."""
+    rows: N | int = 0
+    """The rows normalized or reduced, or the contiguous runs copied."""
+    tensors: int = 1
+    """The inputs of a Concat, or the outputs of a Split."""
+    cold_bytes: N | int = 0
+    """The part of `bytes` that can't be in the cache: the weights of a model too large for it."""
+
+
+def evaluated(work: Work[Dim], value: Callable[[Dim], int]) -> Work[int]:
+    product = None
+    if work.product is not None:
+        batch, rows, columns, depth = map(value, work.product)
+        product = batch, rows, columns, depth
+    return Work(
+        work.kind,
+        work.dtype,
+        value(work.flops),
+        value(work.bytes),
+        value(work.matrix_flops),
+        product,
+        value(work.elements),
+        value(work.rows),
+        work.tensors,
+        value(work.cold_bytes),
+    )
