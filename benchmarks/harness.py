@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -53,9 +54,9 @@ def rewrite(tool, source):
     for stale in target.parent.glob(f"{target.name}*"):
         stale.unlink()
     cost = measure(command(tool, source, target))
-    for data in source.parent.glob(f"{source.name}.data"):
-        if tool in PEERS and not (target.parent / data.name).exists():
-            os.link(data, target.parent / data.name)  # onnxscript keeps referring to it
+    data = source.with_name(f"{source.name}.data")
+    if cost and tool == "onnxscript" and data.exists():
+        shutil.copy(data, target.parent)  # its output keeps referring to the input's data
     return cost
 
 

@@ -1,6 +1,7 @@
 """Time and peak memory of each tool as a whole process, interleaved, beside the best peer's."""
 
 import statistics
+import sys
 
 from harness import PEERS, corpus_arguments, header, mean_row, rewrite, row
 
@@ -18,6 +19,8 @@ for model in args.models:
         for tool, costs in runs.items()
         if all(costs)
     }
+    if failed := runs.keys() - medians.keys():
+        print(f"{model.stem}: failed: {', '.join(failed)}", file=sys.stderr)
     best = [min(column) for column in zip(*(medians[peer] for peer in PEERS if peer in medians))]
     ratios = (peer / ours for flags in args.flags for peer, ours in zip(best, medians[flags]))
     rows.append([*best, *ratios])

@@ -4,11 +4,11 @@ import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
-from xrewrite.errors import CheckError
+from xrewrite.errors import CheckError, UsageError
 from xrewrite.formats.loading import Format, Model
 from xrewrite.formats.saving import Writer
 
@@ -34,22 +34,35 @@ class RunError(CheckError):
         super().__init__(" ".join(str(error).split())[:400])
 
 
-class Session:
-    """Runs the model as it is written: the runtime's own optimizations are off."""
+class Options(NamedTuple):
+    optimize: bool = False
+    """Whether the runtime's own optimizations are on. If not, it runs the model as written."""
+    threads: int = 0
+    """0 leaves the choice to the runtime."""
+    provider: str = "CPU"
 
-    def __init__(self, module: ModuleOp) -> None:
+
+AS_WRITTEN = Options()
+
+
+class Session:
+    def __init__(self, module: ModuleOp, options: Options = AS_WRITTEN) -> None:
         runtime = onnxruntime()
-        options = runtime.SessionOptions()
-        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = 4
+        settings = runtime.SessionOptions()
+        settings.log_severity_level, settings.intra_op_num_threads = 4, options.threads
+        if not options.optimize:
+            settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        providers = [_provider(options.provider, runtime.get_available_providers())]
         self._folder = tempfile.TemporaryDirectory(prefix="xrewrite-", ignore_cleanup_errors=True)
         path = Path(self._folder.name) / "model.onnx"
         try:
             Writer(Format.ONNX).save([Model(module)], path)
-            self._session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            self._session = runtime.InferenceSession(path, settings, providers)
         except Exception as error:  # onnxruntime's exceptions share no narrower base
             self._folder.cleanup()
             raise RunError(error) from None
+        self.input_names: list[str] = [value.name for value in self._session.get_inputs()]
+        self._output_names: list[str] = [value.name for value in self._session.get_outputs()]
 
     def __enter__(self) -> "Session":
         return self
@@ -63,4 +76,11 @@ class Session:
             results = self._session.run(None, dict(feed))
         except Exception as error:
             raise RunError(error) from None
-        return dict(zip((output.name for output in self._session.get_outputs()), results))
+        return dict(zip(self._output_names, results))
+
+
+def _provider(name: str, available: list[str]) -> str:
+    short = {full.removesuffix("ExecutionProvider").lower(): full for full in available}
+    if (found := short.get(name.removesuffix("ExecutionProvider").lower())) is None:
+        raise UsageError(f"onnxruntime has no provider {name!r} here; it has {', '.join(short)}")
+    return found

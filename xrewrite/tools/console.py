@@ -1,9 +1,6 @@
 """What the commands share: errors, exit status, and text for people."""
 
 import argparse
-import gc
-import os
-import signal
 import sys
 from collections.abc import Callable, Iterable
 from typing import BinaryIO, NoReturn
@@ -18,23 +15,41 @@ class ArgumentParser(argparse.ArgumentParser):
 
 def printable(text: str) -> str:
     """Names come from models, and must not steer a terminal."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
 def tell(text: str) -> None:
-    print(text if text.isprintable() else printable(text), file=sys.stderr)
+    print(printable(text), file=sys.stderr)
+
+
+def format_count(count: float, unit: str = "") -> str:
+    prefixes = ["", *"kMGTP"]
+    while count >= 999.5 and len(prefixes) > 1:
+        count, prefixes = count / 1000, prefixes[1:]
+    return f"{count:.3g} {prefixes[0]}{unit}".rstrip()
 
 
 def format_bytes(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:.3g} TB"
+    return format_count(count, "B")
+
+
+def format_seconds(seconds: float) -> str:
+    for unit, size in (("us", 1e-6), ("ms", 1e-3)):
+        if seconds < 999.5 * size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds:,.2f} s"
 
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number, got {text!r}")
+    return int(text)
 
 
 def named_size(text: str) -> tuple[str, int]:
@@ -70,12 +85,3 @@ def exit_status(program: str, command: Callable[[], None]) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
-
-
-def run_process(main: Callable[[], int]) -> NoReturn:
-    """IR is millions of linked objects that live until the end: neither scan nor free them."""
-    gc.disable()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files go
-    status = main()
-    sys.stderr.flush()
-    os._exit(status)

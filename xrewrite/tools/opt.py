@@ -161,4 +161,4 @@ def main(words: Sequence[str] | None = None) -> int:
 
 
 def run() -> NoReturn:
-    console.run_process(main)
+    sys.exit(main())

@@ -1,0 +1,79 @@
+"""What a runtime such as onnxruntime does to a graph by itself before it runs it."""
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from xrewrite.analysis import idioms
+from xrewrite.analysis.dims import Dim, product
+from xrewrite.analysis.facts import Facts
+from xrewrite.analysis.uses import only_reader
+from xrewrite.costmodel.counting import work_of
+from xrewrite.costmodel.work import Kind, Work
+from xrewrite.dialects.onnx import families, ops
+from xrewrite.dialects.onnx.base import OnnxOp, producer
+from xrewrite.dialects.onnx.structure import ConstantOp
+
+Kernels = dict[Operation, Work[Dim] | None]
+
+_EPILOGUES = {
+    "Conv": ("Add", "BatchNormalization", "Clip", "HardSigmoid", "LeakyRelu", "Relu", "Sigmoid"),
+    "Gemm": ("LeakyRelu", "Relu", "Sigmoid", "Tanh"),
+    "MatMulInteger": ("Add", "Cast", "Mul"),
+}
+
+
+def fused_kernels(block: Block, facts: Facts) -> Kernels:
+    """The ops that run as another kernel than their own, or with None as no kernel at all."""
+    kernels: Kernels = {}
+    constants = set[SSAValue]()
+    for op in block.walk():
+        if isinstance(op, ConstantOp) or _is_folded(op, constants, facts):
+            constants.update(op.results)
+            kernels[op] = None
+        elif idiom := idioms.idiom_at(op, facts):
+            kernels |= idiom_kernels(idiom, facts)
+        elif isinstance(op, OnnxOp) and op.key in _EPILOGUES:
+            follower = only_reader(op.output, OnnxOp)
+            while follower and follower.key in _EPILOGUES[op.key] and follower not in kernels:
+                kernels[follower] = None
+                follower = only_reader(follower.output, OnnxOp)
+        elif _scales_a_product(op, facts) or _changes_nothing(op, facts):
+            kernels.setdefault(op, None)
+    return kernels
+
+
+def _is_folded(op: Operation, constants: set[SSAValue], facts: Facts) -> bool:
+    if not isinstance(op, families.Tensorial) or isinstance(op, ops.DequantizeLinearOp):
+        return False
+    return constants.issuperset(filter(None, op.inputs)) or facts.tensor(op.output) is not None
+
+
+def _scales_a_product(op: Operation, facts: Facts) -> bool:
+    if not isinstance(op, ops.MulOp | ops.DivOp):
+        return False
+    return any(
+        idioms.scalar(scale, facts) is not None
+        and (producer(x, ops.MatMulOp) or only_reader(op.output, ops.MatMulOp))
+        for x, scale in idioms.orders(op)
+    )
+
+
+def _changes_nothing(op: Operation, facts: Facts) -> bool:
+    is_same_type = isinstance(op, ops.CastOp) and facts.element(op.x) is op.to
+    return is_same_type or isinstance(op, ops.IdentityOp | ops.DropoutOp)
+
+
+def idiom_kernels(idiom: idioms.Idiom, facts: Facts) -> Kernels:
+    """One kernel in the place of an idiom's last op, and none for the others."""
+    last, shape = work_of(idiom.ops[-1], facts), facts.shape(idiom.x)
+    element = facts.element(idiom.x)
+    if last is None or not shape or element is None:
+        return {}
+    size, members = product(shape), list(idiom.ops)
+    work = Work(Kind.TRANSCENDENTAL, last.dtype, 5 * size, size * element.bits // 4, elements=size)
+    if isinstance(idiom, idioms.Norm):
+        flops = size * (7 if idiom.name == "LayerNorm" else 4)
+        work = work._replace(kind=Kind.NORM, flops=flops, rows=product(shape[:-1]))
+        if gain := idioms.gain_of(idiom, facts):
+            bias = only_reader(gain.output, ops.AddOp) if idiom.name == "LayerNorm" else None
+            members += filter(None, (gain, bias))
+    return {op: work if op is idiom.ops[-1] else None for op in members}

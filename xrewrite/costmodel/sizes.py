@@ -1,0 +1,125 @@
+"""Numbers for symbolic dimensions: those that the user gives, and assumptions for the rest."""
+
+from bisect import bisect_right
+from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from xrewrite.analysis import dims
+from xrewrite.analysis.dims import Atom, Dim
+from xrewrite.analysis.facts import Facts
+from xrewrite.dialects.onnx import graphs
+from xrewrite.dialects.onnx.base import OnnxOp
+from xrewrite.dialects.onnx.labels import ValueInfo
+from xrewrite.dialects.onnx.structure import yielded
+
+
+class Assumption(NamedTuple):
+    batch: int = 1
+    """For the first axis of an input."""
+    length: int = 128
+    """For any other dimension."""
+
+
+class Origin(NamedTuple):
+    """Where a dimension without a name first appears. It goes by `value:axis`."""
+
+    name: str
+    value: SSAValue
+    axis: int
+
+
+class Sizes:
+    def __init__(
+        self,
+        module: ModuleOp,
+        facts: Facts,
+        given: Mapping[str, int],
+        assumption: Assumption = Assumption(),  # noqa: B008
+    ) -> None:
+        self.module, self.facts, self.given, self.assumption = module, facts, given, assumption
+        self.chosen: dict[Atom, int] = {}
+        self._values: dict[Dim, int] = {}
+        self._bodies = [f.body.blocks[0] for f in graphs.functions(module)]
+        self._batches = {
+            dims.as_atom(dim)
+            for body in self._bodies
+            for argument in body.args
+            for dim in (facts.shape(argument) or ())[:1]
+        }
+
+    def __call__(self, dim: Dim) -> int:
+        if isinstance(dim, int):
+            return dim
+        if dim not in self._values:
+            self._values[dim] = max(dims.evaluate(dim, self._size_of), 0)
+        return self._values[dim]
+
+    def _size_of(self, leaf: Atom) -> int:
+        if leaf not in self.chosen:
+            size = self.given_size(leaf)
+            batch, length = self.assumption
+            self.chosen[leaf] = (
+                size if size is not None else batch if leaf in self._batches else length
+            )
+        return self.chosen[leaf]
+
+    def given_size(self, leaf: Atom) -> int | None:
+        return self.given.get(self.name_of(leaf), self._implied.get(leaf)) if self.given else None
+
+    def name_of(self, leaf: Atom) -> str:
+        if leaf.kind == "symbol":
+            return dims.name_of(leaf)
+        return self.origins[leaf].name if leaf in self.origins else str(leaf)
+
+    @cached_property
+    def origins(self) -> dict[Atom, Origin]:
+        named: list[tuple[SSAValue, ValueInfo]] = [
+            pair
+            for body in self._bodies
+            for pair in zip(body.args, graphs.signature_of(body).inputs)
+        ]
+        for op in self.module.walk():
+            named += zip(op.results, op.result_infos) if isinstance(op, OnnxOp) else ()
+        found: dict[Atom, Origin] = {}
+        for number, (value, info) in enumerate(named):
+            for axis, dim in enumerate(self.facts.shape(value) or ()):
+                if (atom := dims.as_atom(dim)) and atom.kind == "unknown" and atom not in found:
+                    name = info.name or f"%{value.name_hint or number}"
+                    found[atom] = Origin(f"{name}:{axis}", value, axis)
+        return found
+
+    @cached_property
+    def output_dims(self) -> dict[str, Dim]:
+        """What the names that outputs declare stand for."""
+        return {
+            name: shape[axis]
+            for body in self._bodies
+            for value, info in zip(yielded(body), graphs.signature_of(body).outputs)
+            for axis, name in info.dim_names
+            if axis < len(shape := self.facts.shape(value) or ())
+        }
+
+    @cached_property
+    def _implied(self) -> dict[Atom, int]:
+        """A size given for an output settles the one dimension that it depends on."""
+        pairs = (
+            (dim, self.given[name]) for name, dim in self.output_dims.items() if name in self.given
+        )
+        return dict(filter(None, (solve(dim, size) for dim, size in pairs)))
+
+
+def solve(dim: Dim, size: int) -> tuple[Atom, int] | None:
+    """The one leaf of a growing expression, and its largest value at which that is `size`."""
+    if len(leaves := dims.leaves(dim)) != 1:
+        return None
+
+    def value(guess: int) -> int:
+        return dims.evaluate(dim, lambda _: guess)
+
+    largest = bisect_right(range(dims.MAX_DIM), size, key=value) - 1
+    is_found = 0 < largest < dims.MAX_DIM - 1 and value(largest) == size
+    return (leaves.pop(), largest) if is_found else None

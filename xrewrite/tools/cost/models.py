@@ -1,0 +1,45 @@
+"""Estimating models, and measuring them."""
+
+import argparse
+from collections.abc import Mapping, Sequence
+
+from xrewrite.costmodel.estimate import Estimate
+from xrewrite.costmodel.graph import GraphCost
+from xrewrite.costmodel.hardware import Hardware
+from xrewrite.costmodel.sizes import Sizes
+from xrewrite.dialects.onnx import graphs
+from xrewrite.errors import UsageError, located
+from xrewrite.formats import loading
+from xrewrite.formats.loading import Format
+from xrewrite.pipeline import PASSES, make_context
+from xrewrite.rewrites.settings import Settings
+
+
+def model_estimates(args: argparse.Namespace, hardware: Hardware) -> list[Estimate]:
+    context, costs = make_context(Settings(), allow_unregistered=True), list[GraphCost]()
+    for path in args.files:
+        module = loading.load(context, path).module
+        with located(path):
+            if Format.of(path) is Format.MLIR and (args.measure or args.inputs):
+                PASSES["legalize-onnx"]()().apply(context, module)
+            costs.append(GraphCost(module, hardware))
+    given = dict(args.dim)
+    if given:
+        _check_names(given, costs)
+    if not (args.measure or args.inputs):
+        return [cost.estimate(str(path), given) for cost, path in zip(costs, args.files)]
+    from xrewrite.tools.cost.measuring import measured_estimates
+
+    return measured_estimates(args, costs, given)
+
+
+def _check_names(given: Mapping[str, int], costs: Sequence[GraphCost]) -> None:
+    names = set[str]()
+    for cost in costs:
+        sizes = Sizes(cost.module, cost.facts, {})
+        inputs = graphs.signature_of(cost.body).inputs
+        names.update(name for info in inputs for _, name in info.dim_names)
+        names.update(sizes.output_dims, (origin.name for origin in sizes.origins.values()))
+    if unknown := given.keys() - names:
+        some = ", ".join(sorted(names, key=len)[:8]) or "none"
+        raise UsageError(f"--dim: there is no dimension {min(unknown)!r} (there are: {some})")
