@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from xrewrite.atomic import replacing
 from xrewrite.costmodel.work import Kind
 from xrewrite.errors import ModelError, UsageError, located
 
@@ -64,6 +65,8 @@ class Kernel:
     element_ns: float = _between(0.0, 1e6, 0.0)
     step_ns: float = _between(0.0, 1e6, 0.0)
     operand_ns: float = _between(0.0, 1e6, 0.0)
+    split_us: float = _between(0.0, 1e4, 2.0)
+    wave_rounding: float = _between(0.0, 1.0, 0.5)
     tile_rows: int = _between(1, 4096, 1)
     tile_columns: int = _between(1, 4096, 1)
     tile_sizes: int = _between(1, 12, 1)
@@ -169,26 +172,16 @@ def save_hardware(hardware: Hardware, path: str | os.PathLike[str]) -> None:
 
     document = {"format": FORMAT} | asdict(hardware)
     document["kernels"] = {
-        name: {key: v for key, v in asdict(kernel).items() if v != getattr(_inherited(name), key)}
-        for name, kernel in hardware.kernels.items()
+        name: {key: v for key, v in table.items() if v != getattr(_inherited(name, {}), key)}
+        for name, table in asdict(hardware)["kernels"].items()
     }
-    text = tomli_w.dumps(document)
-    with located(path):
-        target = Path(path)
-        if target.exists() and not target.is_file():  # a device must not be renamed over
-            target.write_text(text, encoding="utf-8")
-            return
-        staged = target.with_name(f".xrewrite-{os.urandom(6).hex()}.tmp")
-        try:
-            staged.write_text(text, encoding="utf-8")
-            staged.replace(target)
-        finally:
-            staged.unlink(missing_ok=True)
+    with located(path), replacing(Path(path)) as stream:
+        tomli_w.dump(document, stream)
 
 
-def _inherited(table: str, lent: Mapping[str, Kernel] | None = None) -> Kernel:
+def _inherited(table: str, lent: Mapping[str, Kernel]) -> Kernel:
     """What the keys that a kernel's table leaves out are."""
-    return (lent or {}).get(table) or _default_kernel(Kind(table.partition("-")[0]))
+    return lent.get(table) or _default_kernel(Kind(table.partition("-")[0]))
 
 
 def _parse(document: dict[str, Any]) -> Hardware:
