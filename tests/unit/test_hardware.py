@@ -182,8 +182,8 @@ def test_fit_keeps_the_data_sheet_and_what_was_not_timed():
 
 def test_h100_error():
     samples = read_timings(DATA / "h100-sxm.jsonl")
-    assert mean_error(samples, load_hardware("h100-sxm")) < 0.17
-    assert mean(cross_validate(samples, load_hardware(str(DATA / "h100-sxm.toml")), 3)) < 0.21
+    assert mean_error(samples, load_hardware("h100-sxm")) < 0.08
+    assert mean(cross_validate(samples, load_hardware(str(DATA / "h100-sxm.toml")), 3)) < 0.10
 
 
 # Timings

@@ -42,7 +42,9 @@ RELATED = {
     Kind.TRANSPOSE: Kind.POINTWISE,
     Kind.COPY: Kind.TRANSPOSE,
     Kind.CONCAT: Kind.COPY,
+    Kind.STRIDED_CONCAT: Kind.CONCAT,
     Kind.GATHER: Kind.COPY,
+    Kind.STRIDED_GATHER: Kind.GATHER,
 }
 """Whose parameters a kind takes if it has none of its own."""
 
@@ -90,6 +92,8 @@ class Hardware:
     """Whether calibration finds peaks, bandwidth and cache size, as no data sheet gives them."""
     runtime_fuses: bool = False
     """Whether the runtime that was timed fuses activations and norms by itself."""
+    strided_views: bool = False
+    """Whether a Concat of nothing but slices reads them in place, so that they run no kernels."""
     sources: tuple[str, ...] = ()
     kernels: Mapping[str, Kernel] = field(default_factory=dict[str, Kernel])
     """By kind, as "matrix", or by kind and width of the element type, as "matrix-32bit"."""
@@ -148,7 +152,14 @@ RANGES: dict[str, tuple[float, float]] = {
     if each.metadata
 } | {"tflops": (1e-6, 1e7)}
 
-_BORROWED = ("kernels", "cache_speedup", "cache_usable", "cache_sharpness", "runtime_fuses")
+_BORROWED = (
+    "kernels",
+    "cache_speedup",
+    "cache_usable",
+    "cache_sharpness",
+    "runtime_fuses",
+    "strided_views",
+)
 
 
 def load_hardware(name_or_path: str) -> Hardware:

@@ -30,7 +30,11 @@ class Kind(StrEnum):
     TRANSPOSE = "transpose"
     COPY = "copy"
     CONCAT = "concat"
+    STRIDED_CONCAT = "strided_concat"
+    """Of slices that are not contiguous in the tensors that they are cut from."""
     GATHER = "gather"
+    STRIDED_GATHER = "strided_gather"
+    """Along an inner axis, so that each index picks many runs."""
     VIEW = "view"
     """Moves no data: a Reshape, or arithmetic on shapes."""
 

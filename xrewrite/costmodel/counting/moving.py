@@ -72,14 +72,19 @@ def _pieces(op: ops.ConcatOp | ops.SplitOp, known: Known) -> Work[Dim]:
         (op.output, len(op.operands)) if isinstance(op, ops.ConcatOp) else (op.x, len(op.results))
     )
     rows = count * product(known.shape(whole)[: op.axis])
-    return copying(Kind.CONCAT, whole, known, rows)._replace(tensors=count)
+    joins_slices = isinstance(op, ops.ConcatOp) and all(
+        isinstance(value.owner, ops.SliceOp | ops.SplitOp) for value in op.operands
+    )
+    kind = Kind.STRIDED_CONCAT if joins_slices and rows != count else Kind.CONCAT
+    return copying(kind, whole, known, rows)._replace(tensors=count)
 
 
 @work_rule("Gather", *microsoft("GatherBlockQuantized"))
 def _gather(op: OnnxOp, known: Known) -> Work[Dim]:
     outer = product(known.shape(op.input(0))[: op.attr("axis", op.attr("gather_axis", 0))])
     rows = outer * size_of(op.input(1), known)
-    return copying(Kind.GATHER, op.output, known, rows, bytes_of([op.input(1)], known))
+    kind = Kind.GATHER if outer == 1 else Kind.STRIDED_GATHER
+    return copying(kind, op.output, known, rows, bytes_of([op.input(1)], known))
 
 
 def _picks(op: OnnxOp, known: Known) -> Dim:
