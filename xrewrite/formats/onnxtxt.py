@@ -20,7 +20,7 @@ from google.protobuf.message import Message
 from xrewrite.dialects.onnx.elements import BY_CODE, DOUBLE, FLOAT16
 from xrewrite.errors import ModelError, PlacedError
 from xrewrite.formats.protobuf.tensors import DATA_FIELDS, TensorReader, typed_field
-from xrewrite.formats.text import check_nesting
+from xrewrite.formats.text import check_nesting, with_newlines
 
 _MARK = "# xrewrite.remainder "
 _FAULT = re.compile(r"line: (\d+) column: (\d+).*\n(.*)", re.DOTALL)
@@ -66,10 +66,11 @@ def write(serialized: bytes) -> str:
     model = onnx.ModelProto.FromString(serialized)
     printable = onnx.ModelProto.FromString(serialized)
     _make_printable(printable)
-    text = onnx.printer.to_text(printable)
     try:
+        # Strings are printed raw, but reading changes line ends and refuses zero bytes.
+        text = with_newlines(onnx.printer.to_text(printable)).replace("\0", " ")
         edits = list(_edits(model, _parse(text), []))
-    except ModelError as error:
+    except (ModelError, ValueError) as error:
         raise ModelError(f"ONNX's text syntax can't hold this model ({error})") from None
     if not edits:
         return f"{text}\n"

@@ -34,7 +34,7 @@ from xrewrite.dialects.onnx.types import NONE, UNKNOWN, without_shape
 from xrewrite.errors import ModelError, located
 from xrewrite.formats.protobuf import wire
 from xrewrite.formats.protobuf.attributes import has_remainder, read_attribute
-from xrewrite.formats.protobuf.messages import pb, remainder
+from xrewrite.formats.protobuf.messages import check_text, pb, remainder
 from xrewrite.formats.protobuf.order import sort_nodes
 from xrewrite.formats.protobuf.tensors import DATA_FIELDS, TensorReader
 from xrewrite.formats.protobuf.types import read_element, read_value_info
@@ -66,6 +66,7 @@ def _parse(serialized: bytes) -> pb.ModelProto:
         raise ModelError("not an ONNX model: it has no graph")
     if not model.opset_import:
         raise ModelError("it names no opset; is the file cut?")
+    check_text(serialized)
     return model
 
 
@@ -80,8 +81,6 @@ class _Scope:
     values: dict[str, SSAValue] = field(default_factory=dict)
 
     def define(self, name: str, value: SSAValue) -> None:
-        if type(name) is not str:  # protobuf hands over bytes where UTF-8 is damaged
-            raise ModelError(f"the name {name!r} is not UTF-8")
         if name in self.values:
             raise ModelError(f"the value {name!r} is defined twice")
         self.values[name] = value

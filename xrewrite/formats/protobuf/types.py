@@ -19,7 +19,7 @@ from xrewrite.dialects.onnx.types import (
     tensor_type,
 )
 from xrewrite.errors import ModelError
-from xrewrite.formats.protobuf.messages import pb, remainder
+from xrewrite.formats.protobuf.messages import carried, pb, remainder
 
 DimNames = tuple[tuple[int, str], ...]
 
@@ -103,6 +103,8 @@ def write_type(type: Attribute, names: DimNames = ()) -> pb.TypeProto:
 def _tensor_fields(type: Attribute, names: DimNames) -> dict[str, object]:
     if (parts := split_tensor_type(type)) is None:
         raise ModelError(f"ONNX has no type {type}")
+    if max(filter(None, parts[1] or ()), default=0) >= 1 << 63:
+        raise ModelError(f"a dimension of {type} doesn't fit in 64 bits")
     element, sizes = parts
     fields: dict[str, object] = {"elem_type": write_element(element) or None}
     if sizes is not None:
@@ -130,7 +132,7 @@ def read_value_info(proto: pb.ValueInfoProto) -> ValueInfo:
 
 
 def write_value_info(info: ValueInfo) -> bytes:
-    proto = pb.ValueInfoProto.FromString(info.proto)
+    proto = pb.ValueInfoProto.FromString(carried(pb.ValueInfoProto, info.proto))
     proto.name = info.name
     type = info.type or UNKNOWN
     still_true = proto.HasField("type") and read_type(proto.type) == (type, info.dim_names)

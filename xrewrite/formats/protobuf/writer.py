@@ -25,7 +25,7 @@ from xrewrite.dialects.onnx.types import UNKNOWN
 from xrewrite.errors import ModelError
 from xrewrite.formats.protobuf import wire
 from xrewrite.formats.protobuf.attributes import write_attribute
-from xrewrite.formats.protobuf.messages import pb, remainder
+from xrewrite.formats.protobuf.messages import carried, pb, remainder
 from xrewrite.formats.protobuf.names import Names
 from xrewrite.formats.protobuf.tensors import Store, write_sparse, write_tensor
 from xrewrite.formats.protobuf.types import write_value_info
@@ -43,7 +43,7 @@ def write_model(module: ModuleOp, store: Store | None = None) -> Parts:
     ir_version = graphs.ir_version(module)
     writer = _Writer(main, store, lists_initializers=ir_version < 4)
     parts: Parts = [pb.ModelProto(ir_version=ir_version).SerializeToString()]
-    parts.append(labels.label(module, labels.PROTO, b""))
+    parts.append(carried(pb.ModelProto, labels.label(module, labels.PROTO, b"")))
     parts += wire.field(pb.ModelProto.GRAPH_FIELD_NUMBER, writer.graph(main.body.block))
     for function in graphs.functions(module):
         if graphs.FUNCTION in function.attributes:
@@ -98,7 +98,7 @@ class _Writer:
             *_value_infos(Graph.INPUT_FIELD_NUMBER, body.inputs),
             *_value_infos(Graph.OUTPUT_FIELD_NUMBER, body.outputs),
             *_value_infos(Graph.VALUE_INFO_FIELD_NUMBER, body.declared),
-            signature.proto,
+            carried(Graph, signature.proto),
         ]
 
     def function(self) -> Parts:
@@ -120,7 +120,7 @@ class _Writer:
             head.SerializeToString(),
             *(part for node in body.nodes for part in wire.field(Function.NODE_FIELD_NUMBER, node)),
             *_value_infos(Function.VALUE_INFO_FIELD_NUMBER, list(typed.values())),
-            signature.proto,
+            carried(Function, signature.proto),
         ]
 
     def _body(self, block: Block, signature: graphs.Signature, *, has_initializers: bool) -> _Body:
@@ -207,6 +207,7 @@ class _Writer:
         return [self._name(result) for result in op.results]
 
     def _initializer(self, value: Attribute, name: str, rest: bytes) -> Parts:
+        rest = carried(pb.TensorProto, rest)
         if isinstance(value, SparseAttr):
             sparse = write_sparse(value, name, rest)
             return wire.field(Graph.SPARSE_INITIALIZER_FIELD_NUMBER, sparse)
@@ -224,11 +225,11 @@ class _Writer:
             raise ModelError("its regions have no names")
         self.domains[domain] = None
 
-        rest, attribute_rests = labels.label(op, labels.PROTO, b""), {}
+        rest, attribute_rests = carried(Node, labels.label(op, labels.PROTO, b"")), {}
         if rest and properties:
-            carried = Node.FromString(rest)
-            attribute_rests = {proto.name: proto for proto in list(carried.attribute)}
-            rest = remainder(carried, "attribute")
+            node = Node.FromString(rest)
+            attribute_rests = {proto.name: proto for proto in list(node.attribute)}
+            rest = remainder(node, "attribute")
         attributes = [
             write_attribute(key, value, attribute_rests.get(key, _NO_REST), self.store)
             for key, value in properties.items()
