@@ -11,6 +11,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.transforms.dead_code_elimination import would_be_trivially_dead
 
 from xrewrite.analysis.facts import Facts
+from xrewrite.analysis.uses import is_output
 from xrewrite.analysis.value_types import type_of
 from xrewrite.dialects.onnx import labels
 from xrewrite.dialects.onnx.attributes import from_python
@@ -182,6 +183,8 @@ class Editor:
     def _succeed(self, old: OpResult, new: SSAValue, info: labels.ValueInfo) -> None:
         heir = new.owner
         is_fresh = new.first_use is None and any(heir is op for op in reversed(self.built))
+        if self.settings.keeps(heir) and not is_fresh and is_output(old):
+            new, is_fresh = self.build("Identity", new), True  # or it would get the output's name
         if old.type is not new.type and needs_exact_type(old) and old.type != new.type:
             if not is_fresh:
                 new, is_fresh = self.build("Identity", new), True

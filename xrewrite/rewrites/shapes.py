@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import cast
 
 from xdsl.context import Context
@@ -31,7 +32,7 @@ class InferShapesPass(ModulePass):
     name = "infer-shapes"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        facts, taken = Facts(), _dimension_names(op)
+        facts, taken = Facts(), _dimension_names(op) | _invented_names(op)
         facts.settle(op)
         for block in _bodies(op):
             signature = graphs.signature_of(block)
@@ -66,6 +67,12 @@ def _bodies(module: ModuleOp) -> list[Block]:
 def _dimension_names(module: ModuleOp) -> set[str]:
     signatures = map(graphs.signature_of, _bodies(module))
     return {name for s in signatures for info in s.inputs for _, name in info.dim_names}
+
+
+def _invented_names(module: ModuleOp) -> set[str]:
+    """Outputs keep the names from an earlier run, which numbered its unknowns differently."""
+    outputs = (info for block in _bodies(module) for info in graphs.signature_of(block).outputs)
+    return {name for info in outputs for _, name in info.dim_names if "unknown_" in name}
 
 
 def _described(info: ValueInfo, fact: Fact, taken: Collection[str]) -> ValueInfo:
@@ -126,9 +133,12 @@ def fix_dims(module: ModuleOp, sizes: Mapping[str, int]) -> None:
         ]
         graphs.set_signature(block, signature._replace(outputs=outputs))
         for op in block.walk():
-            for key in (labels.RESULTS, labels.ARGUMENTS):
+            # A stale name is harmless, but a wrong number stops the model from loading.
+            described = (labels.RESULTS, op.results or op.operands), (labels.ARGUMENTS, ())
+            for key, values in described:
                 if infos := labels.label(op, key, ()):
-                    op.attributes[key] = Label(tuple(_fixed(info, sizes, ()) for info in infos))
+                    shapes = chain((facts.shape(value) or () for value in values), repeat(()))
+                    op.attributes[key] = Label(tuple(map(_fixed, infos, repeat(sizes), shapes)))
 
 
 def _fixed(info: ValueInfo, sizes: Mapping[str, int], inferred: dims.Shape) -> ValueInfo:

@@ -124,7 +124,7 @@ class _Folder:
         self.facts.forget([value for value in plan.values if self.facts.tensor(value)])
         for (op, index), tensor in copies:
             value = op.operands[index]
-            if value.has_one_use() and tensor.shape == self.facts.shape(value):
+            if editor.exclusive(value, OnnxOp) and tensor.shape == self.facts.shape(value):
                 constants.append((value, tensor))
             else:
                 names.append(limits.name_of(value))
