@@ -137,6 +137,8 @@ def lift(factor: Factor, shape: Shape | None, axes: Axes, label_count: int) -> F
     """A tensor's factor as an array with one axis for each label of an op."""
     if not factor.ndim and not axes.parts:
         return factor
+    if not fits(factor.shape, shape):
+        raise BlockedError("the scale varies along an axis that is broadcast or dynamic")
     if axes.view is not None:
         factor = regroup(factor, shape, axes.view)
     factor = _with_rank(factor, len(axes.labels))

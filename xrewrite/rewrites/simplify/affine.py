@@ -52,6 +52,8 @@ def _with_affine(layer: Layer, gain: Array, shift: Array, editor: Editor) -> Out
     old_bias = _ZERO if layer.input(2) is None else facts.array(layer.input(2))
     if weight is None or old_bias is None:
         return None
+    if np.broadcast(old_bias, gain, shift).size > max(old_bias.size, gain.size, shift.size):
+        return Declined("the bias would grow from a column to a matrix")
     with np.errstate(all="ignore"):
         beta = layer.attr("beta", 1.0)
         exact = (old_bias.astype(np.float64) * beta if beta else _ZERO) * gain + shift

@@ -93,14 +93,10 @@ def read_dimensions(op: families.Tensorial, editor: Editor) -> Outcome:
     fact = editor.facts[op.output]
     if fact.symbolic is None or fact.element is not INT64 or len(op.results) > 1:
         return None
-    sources = _sources(op, editor)
     rank, wanted = len(fact.shape or ()), fact.symbolic
-    source = next((sources[dim] for dim in wanted if dim in sources), None)
-    if rank > 1 or source is None or not is_visible(source, op):
+    if (source := _source_of(wanted, op, editor)) is None or rank > 1:
         return None
     shape = editor.facts.known.shape(source)
-    if not set(wanted) <= set(shape):
-        return None
     start = next((a for a in range(len(shape)) if shape[a : a + len(wanted)] == wanted), None)
     if rank and start is not None and (wanted == shape or editor.opset >= 15):
         if isinstance(op, families.ShapeQuery) and op.x is source:
@@ -116,6 +112,15 @@ def read_dimensions(op: families.Tensorial, editor: Editor) -> Outcome:
     return editor.build(
         "Gather", editor.build("Shape", source), editor.ints(axes if rank else axes[0])
     )
+
+
+def _source_of(wanted: Entries, op: families.Tensorial, editor: Editor) -> SSAValue | None:
+    """The tensor from whose shape `op` could read all of `wanted`."""
+    sources = _sources(op, editor)
+    source = next((sources[dim] for dim in wanted if dim in sources), None)
+    if source is None or not is_visible(source, op):
+        return None
+    return source if set(wanted) <= set(editor.facts.shape(source) or ()) else None
 
 
 def _sources(op: families.Tensorial, editor: Editor) -> dict[Dim | None, SSAValue]:
@@ -143,6 +148,8 @@ def assemble_dimensions(op: families.Tensorial, editor: Editor) -> Outcome:
         return None
     frees = (v.has_one_use() and len(facts[v].symbolic or ()) > 1 for v in op.operands)
     if isinstance(op, ops.ConcatOp | ops.SplitOp) or not any(frees):
+        return None
+    if _source_of(fact.symbolic, op, editor):  # read-dimensions would turn it back
         return None
     symbolic = {entry for entry in fact.symbolic if not isinstance(entry, int)}
     pieces: dict[Dim | None, Any] = {
