@@ -22,6 +22,8 @@ Partial = tuple[Element | None, Entries | None]
 
 _MAX_NESTED_GUESSES = 3
 """A wrong guess analyses a body again, which is exponential in the nesting of loops."""
+_MAX_ROUNDS = 8
+"""Each round may refute just one guess, which is quadratic in the carried values."""
 
 
 def _common(a: Partial, b: Fact) -> Partial:
@@ -55,9 +57,10 @@ def analyse_body(op: OnnxOp, facts: "Facts") -> list[Partial]:
     initial, arguments, handed_on = _carried(op)
     others = dict(_iteration_inputs(op, body, facts))
     guesses: list[Partial] = [_partial(facts[value]) for value in initial]
-    if _loop_depth(op) >= _MAX_NESTED_GUESSES:
-        guesses = [(element, None) for element, _ in guesses]
+    rounds = _MAX_ROUNDS if _loop_depth(op) < _MAX_NESTED_GUESSES else 0
     while True:
+        if (rounds := rounds - 1) < 0:
+            guesses = [(element, None) for element, _ in guesses]
         facts.assume(others | dict(zip(arguments, guesses, strict=True)))
         if not any(shape is not None for _, shape in guesses):
             return guesses

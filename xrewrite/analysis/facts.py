@@ -14,6 +14,7 @@ from xrewrite.analysis.element_types import ELEMENT_RULES
 from xrewrite.analysis.fact import MAX_EVALUATED, MAX_TRACKED, NOTHING_KNOWN, Entries, Fact
 from xrewrite.analysis.shapes import SHAPE_RULES, Known
 from xrewrite.analysis.shapes.moving import never_zero
+from xrewrite.analysis.uses import captured
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import BY_TYPE, Array, Element
 from xrewrite.dialects.onnx.evaluation import evaluate
@@ -97,12 +98,14 @@ class Facts:
 
     def forget(self, values: Iterable[SSAValue]) -> None:
         """Drop these facts and those that rest on them. The cost is that of making them."""
-        pending = list(values)
+        pending, reached = list(values), set[Operation]()
         while pending:
             value = pending.pop()
             if self._facts.pop(value, None) is not None:
                 for use in value.uses:
-                    pending += _dependents(use.operation)
+                    if use.operation not in reached:
+                        reached.add(use.operation)
+                        pending += _dependents(use.operation)
 
     def replacing(self, old: SSAValue, new: SSAValue) -> None:
         """Call before the users of `old` get `new`, about which more may be known."""
@@ -133,7 +136,7 @@ class Facts:
             elif value not in opened:
                 opened.add(value)
                 if isinstance(value.op, OnnxOp):
-                    pending += (v for v in value.op.operands if v not in facts and v not in opened)
+                    pending += (v for v in captured(value.op) if v not in facts and v not in opened)
             else:
                 facts.update(zip(value.op.results, self._analyse(value.op)))
         return facts[wanted]

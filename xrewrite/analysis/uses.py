@@ -31,6 +31,16 @@ def only_reader(value: SSAValue, kind: type[T] = Operation) -> T | None:
     )
 
 
+def captured(op: Operation) -> list[SSAValue]:
+    """The values that `op` and its subgraphs read from outside."""
+    if not op.regions:
+        return list(op.operands)
+    inside = list(op.walk())
+    blocks = (block for inner in inside for region in inner.regions for block in region.blocks)
+    owners = {*inside, *blocks}
+    return [value for inner in inside for value in inner.operands if value.owner not in owners]
+
+
 def is_output(value: SSAValue) -> bool:
     """Whether a graph returns `value`."""
     return any(not use.operation.next_op and not use.operation.results for use in value.uses)

@@ -68,6 +68,11 @@ class Tensor(ABC):
     def type(self) -> Attribute:
         return tensor_type(self.element.type, self.shape)
 
+    @property
+    def depth(self) -> int:
+        """How many deferred steps a read goes through, each a few frames of Python's stack."""
+        return 0
+
     @abstractmethod
     def array(self) -> Array:
         """All elements at once. The caller must not write to them."""
@@ -93,7 +98,7 @@ class Tensor(ABC):
         return Scaled(self.element, self.shape, self, factor)
 
     def reshaped(self, shape: tuple[int, ...]) -> "Tensor":
-        return Computed(self.element, shape, lambda: self.array().reshape(shape))
+        return Computed(self.element, shape, lambda: self.array().reshape(shape), self.depth)
 
 
 @dataclass(frozen=True)
@@ -185,6 +190,10 @@ class Scaled(Tensor):
     source: Tensor
     factor: Array
 
+    @property
+    def depth(self) -> int:
+        return self.source.depth + 1
+
     def array(self) -> Array:
         array = np.empty(self.shape, self.element.dtype)
         for index, block in self.blocks():
@@ -211,6 +220,11 @@ class Computed(Tensor):
     """The result of a function that is called on each read, so that nothing stays in memory."""
 
     compute: Callable[[], Array]
+    source_depth: int = 0
+
+    @property
+    def depth(self) -> int:
+        return self.source_depth + 1
 
     def array(self) -> Array:
         return self.compute()

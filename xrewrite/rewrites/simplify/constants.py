@@ -21,6 +21,7 @@ from xrewrite.rewrites.rules import Declined, Done, Outcome, rule
 _MAX_ELEMENTS = 1 << 23
 """Folding reads up to this many elements at once. Moving and scaling wait until writing."""
 _MAX_PRODUCTS = 1 << 33
+_MAX_DEPTH = 16
 
 
 @rule(OnnxOp)
@@ -73,6 +74,8 @@ def _fold(
 ) -> list[Tensor] | None:
     """Fold tensors that are too large for the analysis."""
     first = cast(Tensor, inputs[0])
+    if (depth := max(tensor.depth for tensor in inputs if tensor)) >= _MAX_DEPTH:
+        return None
 
     def arrays() -> list[Array] | None:
         return evaluate(op, [tensor and tensor.array() for tensor in inputs], shapes, element)
@@ -87,7 +90,7 @@ def _fold(
     if isinstance(op, ops.TransposeOp) and isinstance(first, Splat):
         return [first.reshaped(shapes[0])]
     if isinstance(op, ops.TransposeOp | ops.ConcatOp) and element.kind != "string":
-        return [Computed(element, shapes[0], array)]
+        return [Computed(element, shapes[0], array, depth)]
     if isinstance(op, ops.MulOp) and element.is_float:
         small, large = sorted(cast(Sequence[Tensor], inputs), key=lambda tensor: tensor.size)
         if small.size < _MAX_ELEMENTS // 64 and factors.fits(small.shape, large.shape):

@@ -7,6 +7,7 @@ from xdsl.ir import SSAValue
 from xrewrite.analysis import dims
 from xrewrite.analysis.facts import UNDECIDED
 from xrewrite.analysis.shapes.moving import Cut, cuts_of
+from xrewrite.analysis.uses import only_reader
 from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.base import producer
 from xrewrite.rewrites.editor import Editor
@@ -94,18 +95,27 @@ def slices_to_split(op: ops.SliceOp, editor: Editor) -> Outcome:
 @rule(ops.ConcatOp)
 def concat_inputs(op: ops.ConcatOp, editor: Editor) -> Outcome:
     """Concat(a, Concat(b, c), empty) -> Concat(a, b, c)"""
-    facts, inputs = editor.facts, list[SSAValue]()
-    rank = facts.rank(op.output)
-    for value in op.operands:
-        inner = editor.exclusive(value, ops.ConcatOp)
-        shape = facts.shape(value)
-        if inner and (inner.axis == op.axis or (rank and (inner.axis - op.axis) % rank == 0)):
-            inputs += inner.operands
+    # Only the last of a chain takes in the others, so that no input is copied twice.
+    if (user := only_reader(op.output, ops.ConcatOp)) and _nested(op.output, user, editor):
+        return None
+    inputs, pending = list[SSAValue](), list(op.operands)[::-1]
+    while pending:
+        shape = editor.facts.shape(value := pending.pop())
+        if inner := _nested(value, op, editor):
+            pending += list(inner.operands)[::-1]
         elif not shape or shape[op.axis % len(shape)] != 0:
             inputs.append(value)
     if not inputs or inputs == list(op.operands):
         return None
     return editor.rebuild(op, *inputs)
+
+
+def _nested(value: SSAValue, outer: ops.ConcatOp, editor: Editor) -> ops.ConcatOp | None:
+    """The Concat along the same axis that computes `value` for `outer` alone."""
+    if (inner := editor.exclusive(value, ops.ConcatOp)) is None:
+        return None
+    rank, distance = editor.facts.rank(value), inner.axis - outer.axis
+    return inner if distance == 0 or (rank and distance % rank == 0) else None
 
 
 @rule(ops.ConcatOp)
