@@ -106,7 +106,7 @@ def read_dimensions(op: families.Tensorial, editor: Editor) -> Outcome:
             "Shape", source, start=start or None, end=end if end < len(shape) else None
         )
     query = producer(op.x, ops.ShapeOp)
-    if isinstance(op, families.ShapeQuery) or (query and query.x is source):
+    if isinstance(op, families.ShapeQuery) or (query and editor.facts.shape(query.x) == shape):
         return None
     axes = [shape.index(dim) for dim in wanted]
     return editor.build(
