@@ -29,6 +29,15 @@ PASSES = {
         "simplify", "SimplifyPass", "fold constants, and remove shape arithmetic and no-ops"
     ),
     "scale-fold": PassEntry("scale_fold", "ScaleFoldPass", "fold constant scales into weights"),
+    "concat-fuse": PassEntry(
+        "concat_fuse", "ConcatFusePass", "replace the many small kernels around a concat by a few"
+    ),
+    "slice-hoist": PassEntry(
+        "slice_hoist", "SliceHoistPass", "slice first, so that unused rows are never computed"
+    ),
+    "lower-xrw": PassEntry(
+        "lower_xrw", "LowerXrwPass", "turn xrw ops into ONNX ones (implied by ONNX output)"
+    ),
     "infer-shapes": PassEntry(
         "shapes", "InferShapesPass", "write the shape of each value into the model"
     ),
@@ -44,20 +53,30 @@ PassFactory = Callable[[], type[ModulePass]]
 
 def all_rules() -> "Iterator[tuple[str, Rule]]":
     """Each rule that --skip can name, with its pass."""
+    found = {}
     for name, entry in PASSES.items():
-        yield from ((name, rule) for rule in getattr(entry(), "rules", ()))
+        for rule in getattr(entry(), "rules", ()):
+            found.setdefault(rule.name, (name, rule))
+    return iter(found.values())
+
+
+def lowering() -> list[ModulePass]:
+    """What makes any module fit to be written as ONNX."""
+    return [PASSES[name]()() for name in ("lower-xrw", "legalize-onnx")]
 
 
 def make_context(settings: "Settings", allow_unregistered: bool = False) -> "SettingsContext":
     from xdsl.dialects import get_all_dialects
 
     from xrewrite.dialects.onnx import ONNX
+    from xrewrite.dialects.xrw import XRW
     from xrewrite.rewrites.settings import SettingsContext
 
     context = SettingsContext(allow_unregistered, settings=settings)
     for name, factory in get_all_dialects().items():
         context.register_dialect(name, factory)
     context.load_dialect(ONNX)
+    context.load_dialect(XRW)
     return context
 
 

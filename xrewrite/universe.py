@@ -16,6 +16,12 @@ def _dialect() -> Dialect:
     return ONNX
 
 
+def _xrw() -> Dialect:
+    from xrewrite.dialects.xrw import XRW
+
+    return XRW
+
+
 def _frontend() -> type[Frontend]:
     from xrewrite.tools.plugin import OnnxFrontend
 
@@ -29,7 +35,7 @@ def _target() -> type[Target]:
 
 
 UNIVERSE = Universe(
-    all_dialects={"onnx": _dialect},
+    all_dialects={"onnx": _dialect, "xrw": _xrw},
     all_passes=dict(PASSES),
     all_frontends={"onnx": _frontend},
     all_targets={"onnx": _target},

@@ -152,7 +152,7 @@ CLICK = """<script>
   const table = document.querySelectorAll("table")[1], header = table.rows[0].cells[3];
   const column = () => [...table.tBodies[0].rows].map(row => +row.cells[3].dataset.n);
   header.click(); const down = column(); header.click();
-  const dots = [...document.querySelectorAll("circle")].filter(c => c.getBoundingClientRect().width);
+  const dots = [...document.querySelectorAll("circle")].filter(c => c.getBBox().width);
   document.body.textContent = JSON.stringify([document.title, down, column(), dots.length]);
 </script>"""
 

@@ -3,7 +3,14 @@
 import pytest
 from support import HAZARDS, assert_equivalent, parse, rewrite
 
-PIPELINES = ["--scale-fold", "--simplify", "-p canonicalize,cse,dce"]
+PIPELINES = [
+    "--scale-fold",
+    "--simplify",
+    "--concat-fuse",
+    "--concat-fuse=policy=strict --hardware h100-sxm",
+    "--slice-hoist",
+    "-p canonicalize,cse,dce",
+]
 
 
 @pytest.mark.parametrize("flags", PIPELINES)

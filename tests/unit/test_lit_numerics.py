@@ -38,5 +38,5 @@ def test_mlir(text, flags, command, tmp_path):
 
 
 def test_every_rule_has_a_case_that_fires():
-    tests = "".join(path.read_text() for path in FOLDER.rglob("*.onnxtxt"))
-    assert [rule.name for _, rule in all_rules() if f"WHY: {rule.name}: rewrote" not in tests] == []
+    tests = "".join(path.read_text() for path in FOLDER.rglob("*.*"))
+    assert [rule.name for _, rule in all_rules() if f": {rule.name}: rewrote" not in tests] == []

@@ -12,6 +12,7 @@ from xrewrite.analysis.facts import Facts
 from xrewrite.costmodel.counting import work_of
 from xrewrite.costmodel.hardware import Hardware
 from xrewrite.costmodel.predictor import predict
+from xrewrite.costmodel.runtime_fusion import strided_views
 from xrewrite.costmodel.sizes import Assumption, Sizes
 from xrewrite.costmodel.work import Work, evaluated
 
@@ -35,8 +36,8 @@ class Comparison(NamedTuple):
         return self.ratio < _MARGIN
 
     def __str__(self) -> str:
-        verdict = f"saves {self.seconds * 1e6:.3g} us" if self.seconds > 0 else "saves no time"
-        return f"predicted: {verdict}" + (f", {1 / self.ratio:.3g}x" if self.ratio else "")
+        speed = f", {1 / self.ratio:.3g}x as fast over all sizes" if self.ratio else ""
+        return f"predicted {-self.seconds * 1e6:+,.1f} us{speed}"
 
 
 class CostModel:
@@ -57,7 +58,10 @@ class CostModel:
 
     def _seconds(self, kernels: Kernels) -> list[float] | None:
         totals = [0.0] * len(self._sizes)
-        for kernel in kernels:
+        kernels, views = list(kernels), set[object]()
+        for kernel in kernels if self.hardware.strided_views else ():
+            views.update(strided_views(kernel) if isinstance(kernel, Operation) else ())
+        for kernel in (kernel for kernel in kernels if kernel not in views):
             work = kernel if isinstance(kernel, Work) else work_of(kernel, self.facts)
             if work is None:
                 return None

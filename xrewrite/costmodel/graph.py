@@ -16,7 +16,7 @@ from xrewrite.costmodel.counting import WORK_RULES, work_of
 from xrewrite.costmodel.estimate import Cost, Estimate, Unknown
 from xrewrite.costmodel.hardware import Hardware
 from xrewrite.costmodel.predictor import predict
-from xrewrite.costmodel.runtime_fusion import fused_kernels
+from xrewrite.costmodel.runtime_fusion import fused_kernels, strided_views
 from xrewrite.costmodel.sizes import Sizes
 from xrewrite.costmodel.work import Work, evaluated
 from xrewrite.dialects.onnx import families, graphs
@@ -35,6 +35,8 @@ class GraphCost:
         self.facts.settle(module)
         self.works = {op: work_of(op, self.facts) for op in self.body.walk() if graphs.is_node(op)}
         self.kernels = fused_kernels(self.body, self.facts) if hardware.runtime_fuses else {}
+        for op in self.works if hardware.strided_views else ():
+            self.kernels |= dict.fromkeys(strided_views(op))
         stored = (op.tensor for op in self.body.walk() if isinstance(op, ConstantOp))
         defaults = (
             to_python(i.default) for i in graphs.signature_of(self.body).inputs if i.default

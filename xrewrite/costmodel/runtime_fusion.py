@@ -41,6 +41,19 @@ def fused_kernels(block: Block, facts: Facts) -> Kernels:
     return kernels
 
 
+def strided_views(concat: Operation) -> set[Operation]:
+    """The slices that a Concat reads in place, on hardware with `strided_views`."""
+    if not isinstance(concat, ops.ConcatOp):
+        return set()
+    pieces = {value.owner for value in concat.operands}
+    slices = [piece for piece in pieces if isinstance(piece, ops.SliceOp | ops.SplitOp)]
+    return {
+        piece
+        for piece in (slices if len(slices) == len(pieces) else ())
+        if all(use.operation is concat for result in piece.results for use in result.uses)
+    }
+
+
 def _is_folded(op: Operation, constants: set[SSAValue], facts: Facts) -> bool:
     if not isinstance(op, families.Tensorial) or isinstance(op, ops.DequantizeLinearOp):
         return False

@@ -82,7 +82,7 @@ class _Parser(Parser):
 
     def _in_onnx_op(self) -> bool:
         # A function's signature counts, for the defaults of its arguments.
-        return self._parser_state.dialect_stack[-1] in ("onnx", "func")
+        return self._parser_state.dialect_stack[-1] in ("onnx", "xrw", "func")
 
     def _parse_sparse(self) -> Attribute:
         """MLIR's `sparse<indices, values> : type`."""

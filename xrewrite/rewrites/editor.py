@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from xdsl.dialects.builtin import TensorType
+from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -48,6 +48,11 @@ class Editor:
         self._anchor, self.built = op, []
 
     @property
+    def module(self) -> ModuleOp:
+        assert self._anchor is not None
+        return cast(ModuleOp, self._anchor.get_toplevel_object())
+
+    @property
     def opset(self) -> int:
         assert self._anchor is not None
         return opset_of(self._anchor)
@@ -63,9 +68,7 @@ class Editor:
         if count <= _FREE_BYTES:
             return True
         if self._allowance is None:
-            assert self._anchor is not None
-            everything = self._anchor.get_toplevel_object().walk()
-            tensors = (op.tensor for op in everything if type(op) is ConstantOp)
+            tensors = (op.tensor for op in self.module.walk() if type(op) is ConstantOp)
             self._allowance = sum(tensor.nbytes for tensor in tensors if tensor) * _GROWTH
         affordable = count <= self._allowance
         self._allowance -= count * affordable
@@ -215,10 +218,12 @@ class Editor:
                 pending += self._erase(value.op)
 
     def is_dead(self, op: Operation) -> bool:
+        is_unused = all(result.first_use is None for result in op.results)
+        return is_unused and op.parent is not None and self.may_erase(op)
+
+    def may_erase(self, op: Operation) -> bool:
         return (
-            op.parent is not None
-            and all(result.first_use is None for result in op.results)
-            and isinstance(op, OnnxOp)
+            isinstance(op, OnnxOp)
             and (isinstance(op, ConstantOp | Tensorial) or would_be_trivially_dead(op))
             and not (self.settings.keep and any(map(self.settings.keeps, op.walk())))
         )

@@ -3,11 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 from xdsl.context import Context
 
 from xrewrite.dialects.onnx.base import OnnxOp
+
+if TYPE_CHECKING:
+    from xrewrite.costmodel.hardware import Hardware
 
 
 class Event(NamedTuple):
@@ -45,7 +49,17 @@ class Settings:
     """Nodes that must stay, with the same results. A node is named by itself or by a result."""
     dims: Mapping[str, int] = field(default_factory=dict)
     """The expected sizes of symbolic dimensions."""
+    hardware_name: str = "cpu"
+    """A shipped profile, or a file."""
+    fused_kernels: bool = True
+    """Whether the output goes to a consumer that generates a kernel for each `xrw` op."""
     journal: Journal = field(default_factory=Journal)
+
+    @cached_property
+    def hardware(self) -> "Hardware":
+        from xrewrite.costmodel.hardware import load_hardware
+
+        return load_hardware(self.hardware_name)
 
     def keeps(self, op: object) -> bool:
         if not self.keep or not isinstance(op, OnnxOp):

@@ -8,8 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from xrewrite.errors import CheckError
-from xrewrite.pipeline import make_context, run_passes
-from xrewrite.rewrites.legalize import LegalizePass
+from xrewrite.pipeline import lowering, make_context, run_passes
 from xrewrite.rewrites.settings import Journal, SettingsContext
 from xrewrite.runtime.agreement import Difference
 from xrewrite.runtime.check import Baseline
@@ -28,7 +27,8 @@ def check(
     """`original` is used up."""
 
     def legal(module: ModuleOp) -> ModuleOp:
-        return LegalizePass().apply_to_clone(context, module)[1]
+        run_passes(context, lowering(), copy := module.clone())
+        return copy
 
     def fault(module: ModuleOp, *, report: bool = False) -> str | None:
         try:

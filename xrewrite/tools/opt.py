@@ -15,7 +15,7 @@ from xrewrite.errors import ModelError, UsageError, at, located
 from xrewrite.formats import loading
 from xrewrite.formats.loading import Format, Model
 from xrewrite.formats.saving import Writer
-from xrewrite.pipeline import PASSES, all_rules, make_context, run_passes
+from xrewrite.pipeline import PASSES, all_rules, lowering, make_context, run_passes
 from xrewrite.rewrites.settings import Settings, names_of
 from xrewrite.tools import console
 from xrewrite.tools.console import format_bytes, plural, tell
@@ -38,7 +38,11 @@ class _Command:
         )
         self.passes = [p for p in build_passes(args.pipelines) if p.name not in args.skip]
         self.settings = Settings(
-            skip=frozenset(args.skip), keep=frozenset(args.keep), dims=dict(args.dim)
+            skip=frozenset(args.skip),
+            keep=frozenset(args.keep),
+            dims=dict(args.dim),
+            hardware_name=args.hardware or "cpu",
+            fused_kernels=output_format is Format.MLIR,
         )
         self.missing_nodes = set(args.keep)
         self.context = make_context(self.settings, args.allow_unregistered_dialect)
@@ -53,6 +57,8 @@ class _Command:
             raise UsageError("--external-data needs an output file (-o)")
         if self.output is None and format is Format.ONNX and sys.stdout.isatty():
             raise UsageError("a binary model can't go to a terminal; give -o")
+        if args.hardware:
+            _ = self.settings.hardware  # a bad profile is an error even if no pass asks for it
         if args.skip and (unknown := set(args.skip) - {*PASSES, *(r.name for _, r in all_rules())}):
             raise UsageError(
                 f"--skip: there is no pass or rule {min(unknown)!r} (see --list-rules)"
@@ -110,10 +116,13 @@ class _Command:
 
             fix_dims(module, dict(args.fix_dim))
         original = module.clone() if args.check or args.inputs else None
-        passes = [*self.passes]
-        if self.writer.format is not Format.MLIR and self.input_format is Format.MLIR:
-            passes.append(PASSES["legalize-onnx"]()())
+        passes = self.passes
         run_passes(self.context, passes, module)
+        if self.writer.format is not Format.MLIR and (
+            self.input_format is Format.MLIR
+            or any(op.name.startswith("xrw.") for op in module.walk())
+        ):
+            run_passes(self.context, lowering(), module)
         self.nodes_after += _count_nodes(module)
         if original is not None:
             from xrewrite.tools.checking import check

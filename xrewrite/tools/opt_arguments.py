@@ -44,6 +44,7 @@ def _parser() -> ArgumentParser:
     add(
         "--keep", action="append", default=[], metavar="NODE", help="protect a node and its results"
     )
+    add("--hardware", metavar="NAME|FILE", help="the profile that costs come from; default: cpu")
     add("--fix-dim", action="append", default=[], type=named_size, metavar="NAME=N",
         help="make a symbolic dimension static, before any pass")  # fmt: skip
     add("--list-rules", action="store_true", help="print every rule with its equation, and exit")

@@ -14,7 +14,7 @@ from xrewrite.errors import located
 from xrewrite.formats import loading
 from xrewrite.formats.loading import Format, Model
 from xrewrite.formats.saving import Writer
-from xrewrite.rewrites.legalize import LegalizePass
+from xrewrite.pipeline import lowering
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,6 @@ class OnnxFrontend(Frontend):
     def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> ModuleOp:
         with located(input_name):
             model = loading.read(ctx, cast(BinaryIO, input), Path(input_name), Format.ONNX)
-        ctx.get_dialect("onnx")
         fill_unknown_types(model.module)
         return model.module
 
@@ -38,5 +37,6 @@ class OnnxTarget(Target):
     path: str
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        LegalizePass().apply(ctx, module)
+        for step in lowering():
+            step.apply(ctx, module)
         Writer(Format.ONNX).save([Model(module)], Path(self.path))

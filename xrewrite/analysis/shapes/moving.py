@@ -18,6 +18,7 @@ from xrewrite.analysis.shapes.rules import (
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.evaluation import slice_range
+from xrewrite.dialects.xrw import FusedConcatOp
 
 
 @shape_rule(families.ShapeQuery)
@@ -204,8 +205,19 @@ def _gather_nd(op: OnnxOp, known: Known) -> Entries:
 
 @shape_rule(ops.ConcatOp)
 def _concat(op: ops.ConcatOp, known: Known) -> Entries:
-    shapes = [known.shape(value) for value in op.operands]
-    axis = axis_in(op.axis, len(shapes[0]))
+    return _joined([known.shape(value) for value in op.operands], op.axis)
+
+
+@shape_rule(FusedConcatOp)
+def _fused_concat(op: FusedConcatOp, known: Known) -> Entries:
+    *inputs, last = ([known.shape(v) for v in operands] for _, operands in op.stages())
+    return dims.broadcast_shapes(
+        _joined([dims.broadcast_shapes(*s) for s in inputs], op.axis), *last
+    )
+
+
+def _joined(shapes: list[Shape], axis: int) -> Shape:
+    axis = axis_in(axis, len(shapes[0]))
     columns = list(zip(*shapes, strict=True))
     # onnxruntime skips empty inputs without comparing their shapes, so prefer one that isn't.
     chosen = next((shape for shape in shapes if shape[axis] != 0), shapes[0])
@@ -213,7 +225,7 @@ def _concat(op: ops.ConcatOp, known: Known) -> Entries:
         next((d for d in column if isinstance(d, int) and d), dim)
         for dim, column in zip(chosen, columns)
     ]
-    return replaced(tuple(common), axis, dims.total(columns[axis]))
+    return (*common[:axis], dims.total(columns[axis]), *common[axis + 1 :])
 
 
 @shape_rule(ops.SplitOp)

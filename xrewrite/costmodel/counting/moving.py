@@ -2,7 +2,7 @@
 
 from xdsl.ir import SSAValue
 
-from xrewrite.analysis.dims import Dim, Shape, product
+from xrewrite.analysis.dims import Dim, Shape, broadcast_shapes, product
 from xrewrite.analysis.shapes import Known
 from xrewrite.costmodel.counting.rules import (
     bytes_of,
@@ -16,6 +16,7 @@ from xrewrite.costmodel.work import Kind, Work
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import FLOAT
+from xrewrite.dialects.xrw import FusedConcatOp
 
 
 @work_rule(families.Reshaping, families.ShapeQuery, "Identity", "Dropout")
@@ -66,17 +67,34 @@ def _shuffle(op: OnnxOp, known: Known) -> Work[Dim]:
     return copying(Kind.TRANSPOSE, op.output, known, size_of(op.output, known))
 
 
-@work_rule(ops.ConcatOp, ops.SplitOp)
-def _pieces(op: ops.ConcatOp | ops.SplitOp, known: Known) -> Work[Dim]:
-    whole, count = (
-        (op.output, len(op.operands)) if isinstance(op, ops.ConcatOp) else (op.x, len(op.results))
-    )
-    rows = count * product(known.shape(whole)[: op.axis])
-    joins_slices = isinstance(op, ops.ConcatOp) and all(
-        isinstance(value.owner, ops.SliceOp | ops.SplitOp) for value in op.operands
-    )
-    kind = Kind.STRIDED_CONCAT if joins_slices and rows != count else Kind.CONCAT
-    return copying(kind, whole, known, rows)._replace(tensors=count)
+def joining(whole: SSAValue, axis: int, count: int, known: Known) -> Work[Dim]:
+    """Copying `count` pieces into or out of `whole`."""
+    rows = count * product(known.shape(whole)[:axis])
+    return copying(Kind.CONCAT, whole, known, rows)._replace(tensors=count)
+
+
+@work_rule(ops.SplitOp)
+def _split(op: ops.SplitOp, known: Known) -> Work[Dim]:
+    return joining(op.x, op.axis, len(op.results), known)
+
+
+@work_rule(ops.ConcatOp)
+def _concat(op: ops.ConcatOp, known: Known) -> Work[Dim]:
+    work = joining(op.output, op.axis, len(op.operands), known)
+    joins_slices = all(isinstance(value.owner, ops.SliceOp | ops.SplitOp) for value in op.operands)
+    is_strided = joins_slices and work.rows != work.tensors
+    return work._replace(kind=Kind.STRIDED_CONCAT) if is_strided else work
+
+
+@work_rule(FusedConcatOp)
+def _fused_concat(op: FusedConcatOp, known: Known) -> Work[Dim]:
+    """Each pointwise op counts once for each element of its stage."""
+    *inputs, (last, _) = op.stages()
+    flops = (len(last.ops) - 1) * size_of(op.output, known)
+    for block, operands in inputs:
+        flops += (len(block.ops) - 1) * product(broadcast_shapes(*map(known.shape, operands)))
+    work = joining(op.output, op.axis, len(inputs), known)
+    return work._replace(flops=flops, bytes=bytes_of([*op.operands, op.output], known))
 
 
 @work_rule("Gather", *microsoft("GatherBlockQuantized"))

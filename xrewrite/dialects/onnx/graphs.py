@@ -141,6 +141,6 @@ def main_graph(module: ModuleOp) -> FuncOp:
 
 def is_node(op: Operation) -> bool:
     """Whether `op` does work when the model runs."""
-    return op.name.startswith("onnx.") and not isinstance(
+    return op.name.startswith(("onnx.", "xrw.")) and not isinstance(
         op, ConstantOp | Terminator | EntryPointOp | NoValueOp
     )

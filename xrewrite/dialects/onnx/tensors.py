@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -214,6 +214,44 @@ class Computed(Tensor):
 
     def array(self) -> Array:
         return self.compute()
+
+
+@dataclass(frozen=True, eq=False)
+class Mapped(Tensor):
+    """A function of each row of a table."""
+
+    source: Tensor
+    function: Callable[[Array], Array]
+
+    def array(self) -> Array:
+        return self.function(self.source.array())
+
+    def blocks(self) -> Iterator[tuple[Index, Array]]:
+        if math.prod(self.shape[1:]) > BLOCK_ELEMENTS:  # a block would be part of a row
+            return super().blocks()
+        return ((index, self.function(block)) for index, block in self.source.blocks())
+
+
+@dataclass(frozen=True, eq=False)
+class Joined(Tensor):
+    """Tensors one after the other along the first axis. It is written one part at a time."""
+
+    parts: tuple[Tensor, ...]
+
+    @staticmethod
+    def of(parts: Sequence[Tensor]) -> "Joined":
+        rows = sum(part.shape[0] for part in parts)
+        return Joined(parts[0].element, (rows, *parts[0].shape[1:]), tuple(parts))
+
+    def array(self) -> Array:
+        return np.concatenate([part.array() for part in self.parts])
+
+    def blocks(self) -> Iterator[tuple[Index, Array]]:
+        first = 0
+        for part in self.parts:
+            for (rows, *rest), block in part.blocks():
+                yield (slice(first + rows.start, first + rows.stop), *rest), block
+            first += part.shape[0]
 
 
 def tensor_of(array: Array) -> Tensor:

@@ -22,6 +22,7 @@ from xrewrite.dialects.onnx.graphs import signature_of
 from xrewrite.dialects.onnx.labels import ValueInfo
 from xrewrite.dialects.onnx.structure import ConstantOp, CustomOp, NoValueOp, yielded
 from xrewrite.dialects.onnx.types import UNKNOWN
+from xrewrite.dialects.xrw import XrwOp
 from xrewrite.errors import ModelError
 from xrewrite.formats.protobuf import wire
 from xrewrite.formats.protobuf.attributes import write_attribute
@@ -182,7 +183,7 @@ class _Writer:
         if not isinstance(op, OnnxOp):
             name = op.op_name.data if isinstance(op, UnregisteredOp) else op.name
             raise ModelError(f"ONNX has no op {name}")
-        if op.domain == ONNX_MLIR and type(op) not in (CustomOp, NoValueOp):
+        if op.domain in (ONNX_MLIR, XrwOp.domain) and type(op) not in (CustomOp, NoValueOp):
             raise ModelError(f"{op.describe()}: ONNX has no such op")
         if op.spelled_opsets is not None and self.opset not in op.spelled_opsets:
             raise ModelError(f"{op.describe()}: {op.name} is not an op of opset {self.opset}")

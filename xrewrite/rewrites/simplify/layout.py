@@ -6,6 +6,7 @@ from xdsl.ir import SSAValue
 
 from xrewrite.analysis import dims
 from xrewrite.analysis.dims import Shape
+from xrewrite.analysis.shapes import NotKnownError
 from xrewrite.analysis.shapes.moving import reshaped
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
@@ -26,6 +27,18 @@ def reshape_to(x: SSAValue, wanted: Shape, editor: Editor) -> SSAValue | None:
         return editor.with_ints("Squeeze", x, "axes", axes)
     target = constant_target(shape, wanted)
     return None if target is None else editor.build("Reshape", x, editor.ints(target))
+
+
+def shaped(x: SSAValue, wanted: Shape, editor: Editor) -> SSAValue:
+    """As `reshape_to`, but past any reshapes that `x` comes from. Raises if that can't be."""
+    sources = [x]
+    while len(sources) < 4 and (inner := producer(sources[0], families.Reshaping)):
+        sources.insert(0, inner.x)
+    ranked = [value for value in sources if editor.facts.shape(value) is not None]
+    for source in sorted(ranked, key=lambda value: editor.facts.shape(value) != wanted):
+        if result := reshape_to(source, wanted, editor):
+            return result
+    raise NotKnownError
 
 
 def _extra_ones(longer: Shape, shorter: Shape) -> list[int] | None:

@@ -4,7 +4,6 @@ import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
 
 from xrewrite.atomic import replacing
 from xrewrite.costmodel.estimate import Cost, Estimate, Unknown

@@ -11,7 +11,7 @@ from xrewrite.dialects.onnx import graphs
 from xrewrite.errors import UsageError, located
 from xrewrite.formats import loading
 from xrewrite.formats.loading import Format
-from xrewrite.pipeline import PASSES, make_context
+from xrewrite.pipeline import lowering, make_context, run_passes
 from xrewrite.rewrites.settings import Settings
 
 
@@ -21,7 +21,7 @@ def model_estimates(args: argparse.Namespace, hardware: Hardware) -> list[Estima
         module = loading.load(context, path).module
         with located(path):
             if Format.of(path) is Format.MLIR and (args.measure or args.inputs):
-                PASSES["legalize-onnx"]()().apply(context, module)
+                run_passes(context, lowering(), module)
             costs.append(GraphCost(module, hardware))
     given = dict(args.dim)
     if given:

@@ -1,0 +1,174 @@
+"""`--slice-hoist`: take a slice before the work, so that the other rows are never computed."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from xrewrite.analysis import dims
+from xrewrite.analysis.axes import indexing_of
+from xrewrite.analysis.dims import Dim
+from xrewrite.analysis.facts import UNDECIDED
+from xrewrite.analysis.shapes.moving import cuts_of
+from xrewrite.analysis.shapes.rules import axis_in
+from xrewrite.analysis.uses import only_reader, readers
+from xrewrite.dialects.onnx import families, ops
+from xrewrite.dialects.onnx.base import OnnxOp, producer
+from xrewrite.rewrites.editor import Editor
+from xrewrite.rewrites.profit import Trial
+from xrewrite.rewrites.rules import Outcome, RuleSet, rule
+from xrewrite.rewrites.settings import settings_of
+from xrewrite.rewrites.simplify.layout import shaped
+
+_MAX_READERS = 64
+_SELECTS_FROM_ANY_OPERAND = families.Pointwise | ops.MatMulOp | ops.GemmOp | ops.GatherOp
+
+
+class Selection(NamedTuple):
+    axis: int
+    length: Dim
+    """How many positions it takes."""
+    take: Callable[[SSAValue, int], SSAValue]
+    """The same positions of another tensor's axis. The axis stays."""
+
+
+def _selection(op: ops.SliceOp | ops.GatherOp, editor: Editor) -> Selection | None:
+    known = editor.facts.known
+    shape, result = known.shape(op.x), known.shape(op.output)
+    if isinstance(op, ops.GatherOp):
+        if len(picks := known.shape(op.indices)) > 1:
+            return None
+        vectors: list[SSAValue] = []
+
+        def gather(value: SSAValue, axis: int) -> SSAValue:
+            if not vectors:
+                index = editor.facts.ints(op.indices)
+                vectors.append(
+                    editor.ints(index) if index else shaped(op.indices, picks or (1,), editor)
+                )
+            return editor.build("Gather", value, vectors[0], axis=axis)
+
+        return Selection(axis_in(op.axis, len(shape)), dims.product(picks), gather)
+    ((axis, cut),) = (
+        (a, c) for a, c in cuts_of(op, known).items() if c.step != 1 or shape[a] != result[a]
+    )
+    if (bounds := dims.static(cut)) is None:
+        return None
+    start, end, step = bounds
+    return Selection(
+        axis, result[axis], lambda value, a: editor.slice(value, [start], [end], [a], [step])
+    )
+
+
+def _operand_axes(op: OnnxOp, axis: int, editor: Editor) -> dict[int, int] | None:
+    """The axis of each operand that goes row by row with the result's `axis`."""
+    facts = editor.facts
+    shape = facts.known.shape(op.output)
+    if any(result.first_use for result in op.results[1:]) or editor.settings.keeps(op):
+        return None
+    # These name the size of the axis, draw random numbers, or belong to a QDQ group.
+    if isinstance(op, ops.ExpandOp | ops.TileOp | families.Random | ops.Quantization):
+        return None
+    if any(producer(value, ops.DequantizeLinearOp) for value in op.operands):
+        return None
+    if isinstance(op, families.Reshaping):
+        source, before = facts.known.shape(op.x), dims.product(shape[:axis])
+        same = (a for a, dim in enumerate(source) if dim == shape[axis])
+        return next(({0: a} for a in same if dims.product(source[:a]) == before), None)
+    indexing = indexing_of(op, facts)
+    result = indexing.result(0)
+    label = (
+        result.labels[axis] if result.view is None and len(result.labels) == len(shape) else None
+    )
+    if label is None or any(label in axes.parts for axes in (result, *indexing.operands)):
+        return None
+    found = {}
+    for index, (value, axes) in enumerate(zip(op.inputs, indexing.operands)):
+        if value is None or label not in axes.labels:
+            continue
+        own = facts.known.shape(value)
+        position = axes.labels.index(label) - len(axes.labels) + len(own)
+        if axes.view is not None or (position >= 0 and own[position] not in (1, shape[axis])):
+            return None
+        if position >= 0 and own[position] != 1:
+            found[index] = position
+    return found if 0 in found or (found and isinstance(op, _SELECTS_FROM_ANY_OPERAND)) else None
+
+
+def _region(
+    root: families.Movement, axis: int, editor: Editor
+) -> dict[OnnxOp, tuple[int, dict[int, int]]]:
+    """The ops whose every reader wants the same rows, each after its readers."""
+    region, pending = {}, [(root.x, axis)]
+    wanted, reader_counts = Counter[tuple[SSAValue, int]](), dict[SSAValue, int]()
+    while pending:
+        value, axis = pending.pop()
+        wanted[value, axis] += 1
+        if value not in reader_counts:
+            reader_counts[value] = sum(1 for _ in islice(readers(value), _MAX_READERS))
+        op = producer(value, families.Tensorial)
+        if op is None or wanted[value, axis] != reader_counts[value] or value is not op.output:
+            continue
+        if reader_counts[value] == _MAX_READERS or op.parent is not root.parent:
+            continue
+        try:
+            axes = _operand_axes(op, axis, editor)
+        except UNDECIDED:
+            continue
+        if axes:
+            region[op] = axis, axes
+            pending += ((op.operands[index], position) for index, position in axes.items())
+    return region
+
+
+@rule(ops.SliceOp, ops.GatherOp)
+def hoist_slice(op: ops.SliceOp | ops.GatherOp, editor: Editor) -> Outcome:
+    """f(x)[rows] -> f(x[rows]), for each f that treats that axis row by row"""
+    if not only_reader(op.x) or (selection := _selection(op, editor)) is None:
+        return None
+    if not (region := _region(op, selection.axis, editor)):
+        return None
+    known, taken = editor.facts.known, dict[tuple[SSAValue, int], SSAValue]()
+
+    def rows(value: SSAValue, axis: int) -> SSAValue:
+        if (value, axis) not in taken:
+            taken[value, axis] = selection.take(value, axis)
+        return taken[value, axis]
+
+    with Trial(editor) as trial:
+        for member, (axis, axes) in reversed(region.items()):
+            inputs = [
+                rows(v, axes[i]) if v and i in axes else v for i, v in enumerate(member.inputs)
+            ]
+            if isinstance(member, families.Reshaping):
+                shape = known.shape(member.output)
+                wanted = (
+                    *shape[:axis],
+                    known.shape(rows(member.x, axes[0]))[axes[0]],
+                    *shape[axis + 1 :],
+                )
+                taken[member.output, axis] = shaped(rows(member.x, axes[0]), wanted, editor)
+            else:
+                taken[member.output, axis] = editor.rebuild(member, *inputs)
+        result = shaped(taken[op.x, selection.axis], known.shape(op.output), editor)
+        return trial.conclude([(op, [result])])
+
+
+RULES = RuleSet([hoist_slice])
+
+
+@dataclass(frozen=True)
+class SliceHoistPass(ModulePass):
+    """Move each Slice and Gather above the ops that compute rows which it drops."""
+
+    name = "slice-hoist"
+    rules = RULES.rules
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        RULES.run(op, settings_of(ctx))
