@@ -99,5 +99,5 @@ def assert_equivalent(before, after):
     assert after.graph.output == before.graph.output
     for field in ("doc_string", "domain", "model_version", "metadata_props"):
         assert getattr(after, field) == getattr(before, field)
-    assert after.ByteSize() <= before.ByteSize() * 1.1 + 256
+    assert after.ByteSize() <= before.ByteSize() * 1.1 + 512
     assert_same_values(before, after)

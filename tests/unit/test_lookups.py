@@ -63,7 +63,8 @@ def test_a_table_that_is_used_elsewhere_is_not_copied():
 
 @pytest.mark.parametrize("product", ["MatMul(all, w)", "Gemm<alpha = 2.0, beta = 3.0>(all, w, b)"])
 def test_a_product_reads_the_inputs_of_its_concat(product):
-    text = f"g (float[N,2000] x, float[N,3] u) => (float[N,2] y) {{ all = Concat<axis = 1>(x, u) y = {product} }}"
+    text = f"""g (float[N,2000] x, float[N,3] u) => (float[N,2] y)
+        {{ all = Concat<axis = 1>(x, u) y = {product} }}"""
     model = with_weights(text, w=(2003, 2), b=(2,))
     result = rewrite(model, "--concat-fuse", "--dim", "N=512")
     assert "Concat" not in op_types(result)

@@ -16,6 +16,8 @@ PIPELINES = (
     ["--scale-fold"],
     ["--simplify"],
     ["--infer-shapes", "--simplify", "--scale-fold", "--simplify"],
+    ["--slice-hoist", "--concat-fuse"],
+    ["--concat-fuse=policy=strict", "--hardware", "h100-sxm", "--slice-hoist"],
     ["-p", "canonicalize,cse,dce"],
 )
 

@@ -175,5 +175,5 @@ def time_kernel(kernel: Kernel, options: Options) -> tuple[Work[int], float]:
     ):
         feed = dict(zip(one.input_names, fed))
         runs = [functools.partial(session.run, feed) for session in (one, more)]
-        few, many = interleaved(runs, rounds=5, least_seconds=0.005)
+        few, many = interleaved(runs, rounds=9, least_seconds=0.008)
     return work, max(statistics.median(b - a for a, b in zip(few, many)) / copies, 1e-8)

@@ -31,7 +31,8 @@ def _product(op: OnnxOp, known: Known, kind: Kind, sizes: tuple[Dim, Dim, Dim, D
     has_bias = op.key in _BIAS_INPUT and op.input(_BIAS_INPUT[op.key]) is not None
     flops = matrix_flops + (size_of(op.output, known) if has_bias else 0)
     work = streaming(op, known, kind, flops, matrix_flops=matrix_flops, product=sizes)
-    return work._replace(dtype="int8") if op.key.endswith("DynamicQuantizeMatMul") else work
+    is_quantized = work.dtype == "uint8" or op.key.endswith("DynamicQuantizeMatMul")
+    return work._replace(dtype="int8") if is_quantized else work
 
 
 def _weight_shape(op: OnnxOp, known: Known) -> Shape:
