@@ -1,7 +1,7 @@
 """Changing a graph while keeping its facts, names and types right."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, TensorType
@@ -24,6 +24,9 @@ from xrewrite.dialects.onnx.structure import ConstantOp, NoValueOp
 from xrewrite.dialects.onnx.tensors import Tensor, tensor_of
 from xrewrite.dialects.onnx.types import UNKNOWN
 from xrewrite.rewrites.settings import Settings
+
+if TYPE_CHECKING:
+    from xrewrite.costmodel.comparing import CostModel
 
 T = TypeVar("T")
 
@@ -50,8 +53,18 @@ class Editor:
 
     @property
     def module(self) -> ModuleOp:
-        assert self._anchor is not None
-        return cast(ModuleOp, self._anchor.get_toplevel_object())
+        return cast(ModuleOp, self.rewriter.insertion_point.block.get_toplevel_object())
+
+    @property
+    def costs(self) -> "CostModel":
+        if "costs" not in self.memo:
+            from xrewrite.costmodel.comparing import CostModel  # most runs have no choice to make
+
+            settings = self.settings
+            self.memo["costs"] = CostModel(
+                self.module, self.facts, settings.hardware, settings.dims
+            )
+        return self.memo["costs"]
 
     @property
     def opset(self) -> int:

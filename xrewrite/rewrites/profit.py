@@ -4,20 +4,11 @@ from collections.abc import Iterable, Sequence
 
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from xrewrite.costmodel.comparing import Comparison, CostModel
+from xrewrite.costmodel.comparing import Comparison
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.graphs import is_node
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.rules import Declined, Done
-
-
-def costs(editor: Editor) -> CostModel:
-    if CostModel not in editor.memo:
-        settings = editor.settings
-        editor.memo[CostModel] = CostModel(
-            editor.module, editor.facts, settings.hardware, settings.dims
-        )
-    return editor.memo[CostModel]
 
 
 def released(
@@ -74,7 +65,7 @@ class Trial:
         values = [value for _, results in replacements for value in results]
         new = self.kernels(values)
         operands = [value for op in replaced for value in op.operands]
-        comparison = costs(editor).compare([*replaced, *released(operands, editor, values)], new)
+        comparison = editor.costs.compare([*replaced, *released(operands, editor, values)], new)
         if not forced and (comparison is None or not comparison.is_cheaper):
             return not_cheaper(comparison)
         for op, results in replacements:

@@ -53,6 +53,8 @@ class Settings:
     """A shipped profile, or a file."""
     fused_kernels: bool = True
     """Whether the output goes to a consumer that generates a kernel for each `xrw` op."""
+    explains: bool = False
+    """Whether anyone reads the journal's details, some of which take time to work out."""
     journal: Journal = field(default_factory=Journal)
 
     @cached_property

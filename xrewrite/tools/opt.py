@@ -41,6 +41,7 @@ class _Command:
             skip=frozenset(args.skip),
             keep=frozenset(args.keep),
             dims=dict(args.dim),
+            explains=args.explain,
             hardware_name=args.hardware or "cpu",
             fused_kernels=output_format is Format.MLIR,
         )

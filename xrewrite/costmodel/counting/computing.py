@@ -1,5 +1,7 @@
 """The work of pointwise ops, norms and reductions."""
 
+from xdsl.ir import SSAValue
+
 from xrewrite.analysis import dims
 from xrewrite.analysis.dims import Dim, Shape, product
 from xrewrite.analysis.shapes import Known
@@ -107,3 +109,9 @@ def _fourier(op: OnnxOp, known: Known) -> Work[Dim]:
     shape = known.shape(op.output)
     (length,) = dims.static([shape[-2]]) or (1024,)
     return streaming(op, known, Kind.SELECT, 5 * length.bit_length() * product(shape[:-1]))
+
+
+def scaling(value: SSAValue, known: Known) -> Work[Dim]:
+    """A Mul of `value` by a number."""
+    size, dtype = size_of(value, known), element_of(value, known).name
+    return Work(Kind.POINTWISE, dtype, size, 2 * bytes_of([value], known), elements=size)

@@ -17,7 +17,7 @@ from xrewrite.rewrites.concat_fuse.products import product_after
 from xrewrite.rewrites.concat_fuse.selections import take_exactly
 from xrewrite.rewrites.concat_fuse.stacking import Form, Stacker
 from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.profit import Trial, costs, not_cheaper, released
+from xrewrite.rewrites.profit import Trial, not_cheaper, released
 from xrewrite.rewrites.rules import Declined, Outcome, rule
 from xrewrite.rewrites.simplify.layout import shaped
 
@@ -57,7 +57,7 @@ def _batched(
                 *trial.kernels([joined]),
                 *[joining(joined, axis, 1, known)] * (len(group) < len(operands)),
             ]
-            comparison = costs(editor).compare(
+            comparison = editor.costs.compare(
                 [*released(values, editor), joining(joined, axis, len(group), known)], new
             )
         except UNDECIDED:

@@ -1,7 +1,8 @@
 """`--scale-fold`: move each constant Mul or Div until other constants absorb it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from xdsl.context import Context
@@ -9,11 +10,15 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 
-from xrewrite.analysis import factors, idioms
+from xrewrite.analysis import dims, factors, idioms
+from xrewrite.analysis.dims import Dim
 from xrewrite.analysis.fact import MAX_EVALUATED
 from xrewrite.analysis.factors import BlockedError, Factor
+from xrewrite.analysis.facts import UNDECIDED
+from xrewrite.costmodel.work import Work
 from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.base import OnnxOp
+from xrewrite.dialects.onnx.elements import Element
 from xrewrite.dialects.onnx.tensors import LARGE_BYTES, Splat, Tensor, tensor_of
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.rules import Declined, Done, editor_for
@@ -100,12 +105,44 @@ class _Folder:
                 return Declined("the scale has a zero, an infinity or a NaN")
             if (constant == 1).all():
                 return self._remove(op, index, "it is exactly 1")
+            request = op, index, factors.compact(constant), tensor.element
             try:
-                plan = self.search.plan(op, index, factors.compact(constant), tensor.element)
+                plan = self.search.plan(*request)
             except BlockedError as error:
-                return Declined(str(error))
+                if (plan := self._cheapest_relocation(request)) is None:
+                    return Declined(str(error))
         plan.copies.pop((op, index), None)
-        return self._remove(op, index, f"into {self._realize(plan)}")
+        moved = [self._mul_on(user.operands[place]) for user, place in plan.relocated]
+        gain = self.editor.costs.compare([op], moved) if self.editor.settings.explains else None
+        return self._remove(
+            op, index, self._realize(plan, tensor.element) + (f"; {gain}" if gain else "")
+        )
+
+    def _mul_on(self, value: SSAValue) -> Work[Dim]:
+        from xrewrite.costmodel.counting.computing import scaling
+
+        return scaling(value, self.facts.known)
+
+    def _cheapest_relocation(self, request: tuple[ops.Binary, int, Factor, Element]) -> Plan | None:
+        """Search again and again, each time for a cheaper place than the last."""
+        plan, best = None, request[0].output
+
+        def is_cheaper(value: SSAValue) -> bool:
+            shape, old = self.facts.shape(value), self.facts.shape(best)
+            if (
+                shape is None
+                or old is None
+                or dims.at_least(dims.product(shape), dims.product(old))
+            ):
+                return False
+            comparison = self.editor.costs.compare([self._mul_on(best)], [self._mul_on(value)])
+            return comparison is not None and comparison.is_cheaper
+
+        with suppress(BlockedError, *UNDECIDED):
+            while (plan := self.search.plan(*request, is_cheaper)).relocated:
+                ((user, place),) = plan.relocated
+                best = user.operands[place]
+        return plan
 
     def _remove(self, op: OnnxOp, constant_index: int, detail: str) -> Done:
         self.editor.at(op)
@@ -113,8 +150,8 @@ class _Folder:
         self._progress = True
         return Done(detail)
 
-    def _realize(self, plan: Plan) -> str:
-        """Scale the constants. Returns their names."""
+    def _realize(self, plan: Plan, element: Element) -> str:
+        """Scale the constants, and say where the scale went."""
         editor, names = self.editor, []
         copies = [
             (slot, self._scaled(slot[0].operands[slot[1]], f)) for slot, f in plan.copies.items()
@@ -135,7 +172,13 @@ class _Folder:
             result = cast(OpResult, value)
             editor.at(result.op)
             editor.replace_value(result, editor.constant(tensor))
-        return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+        for (op, index), factor in plan.relocated.items():
+            editor.at(op)
+            scale = editor.constant(factor.astype(element.dtype))
+            editor.set_inputs(op, {index: editor.build("Mul", op.operands[index], scale)})
+            names.append(f"a smaller Mul before {op.describe()}")
+        more = f" and {len(names) - 4} more" if len(names) > 4 else ""
+        return f"into {', '.join(names[:4])}{more}"
 
     def _scaled(self, value: SSAValue, factor: Factor) -> Tensor:
         tensor = limits.widened(cast(Tensor, self.facts.tensor(value)), factor).scaled(factor)

@@ -1,5 +1,6 @@
 """Finding a factor for each value such that a scale becomes 1 and every other op stays right."""
 
+import functools
 import heapq
 import itertools
 from collections.abc import Callable, Iterator, Mapping
@@ -24,7 +25,7 @@ from xrewrite.rewrites.scale_fold.equations import Equation, Factors, Solution, 
 Slot = tuple[OnnxOp, int]
 """An operand of an op."""
 
-_STEPS_PER_SCALE, _SPARE_STEPS_PER_OP, _SPARE_STEPS = 100, 10, 20_000
+_STEPS_PER_SCALE, _SPARE_STEPS_PER_OP, _SPARE_STEPS = 60, 1, 2000
 """Each scale may take a few steps and a share of the spare ones, so that time stays linear."""
 
 _MAX_COPIED = 4096
@@ -45,6 +46,9 @@ class Plan:
     upward: list[tuple[int, OnnxOp]] = field(default_factory=list)
     downward: list[tuple[int, Operation]] = field(default_factory=list)
 
+    relocated: dict[Slot, Factor] = field(default_factory=dict)
+    """At most one operand that gets a Mul of its own, because nothing absorbs the scale."""
+
     def copy(self) -> "Plan":
         return Plan(**{name: held.copy() for name, held in vars(self).items()})
 
@@ -63,10 +67,21 @@ class Search:
         self.spare_steps = _SPARE_STEPS + _SPARE_STEPS_PER_OP * len(self.positions)
         self.steps = 0
 
-    def plan(self, scale: ops.Binary, index: int, constant: Factor, element: Element) -> Plan:
-        """Make operand `index` of `scale`, which is `constant`, all ones."""
+    def plan(
+        self,
+        scale: ops.Binary,
+        index: int,
+        constant: Factor,
+        element: Element,
+        may_hold: Callable[[SSAValue], bool] | None = None,
+    ) -> Plan:
+        """Make operand `index` of `scale`, which is `constant`, all ones.
+
+        With `may_hold`, a new Mul may be put on one value that it accepts.
+        """
+        self.may_hold = may_hold
         self.scale, self._constant_index, self.element = scale, index, element
-        self.steps = _STEPS_PER_SCALE + min(self.spare_steps, _SPARE_STEPS)
+        self.steps = _STEPS_PER_SCALE + self.spare_steps // 2
         allowed, reasons = self.steps, []
         equation = Equation(scale, self.facts, {index: factors.inverse(constant)})
         try:
@@ -132,6 +147,9 @@ class Search:
 
     def _downward(self, plan: Plan, op: Operation) -> Iterator[Move]:
         """The ways for `op` to cope with scaled operands: to undo that, or to pass it on."""
+        scaled = [index for index, value in enumerate(op.operands) if value in plan.values]
+        if self.may_hold and isinstance(op, OnnxOp) and op not in self.fixed and len(scaled) == 1:
+            yield functools.partial(self._undo, op=op, index=scaled[0])
         if not isinstance(op, OnnxOp) or isinstance(op, Terminator):
             raise BlockedError("it needs the unscaled value")
         equation = self._equation(plan, op)
@@ -156,9 +174,26 @@ class Search:
         return Equation(op, self.facts, given)
 
     def _moves(self, op: OnnxOp, solutions: Iterator[Solution]) -> Iterator[Move]:
-        return (lambda plan, s=solution: self._adopt(plan, op, s) for solution in solutions)
+        for solution in solutions:
+            yield functools.partial(self._adopt, op=op, solution=solution)
+            for index in solution.operands if self.may_hold and op is not self.scale else ():
+                yield functools.partial(self._adopt, op=op, solution=solution, held=index)
 
-    def _adopt(self, plan: Plan, op: OnnxOp, solution: Solution) -> None:
+    def _relocate(self, plan: Plan, op: OnnxOp, index: int, factor: Factor) -> None:
+        value, factor = op.operands[index], list(factors.completions(factor))[-1]
+        fits = factors.fits(factor.shape, self.facts.shape(value))
+        if plan.relocated or not (fits and self.may_hold and self.may_hold(value)):
+            raise BlockedError("a Mul would be no cheaper here")
+        limits.check_intermediate(factor, self.element)
+        plan.relocated[op, index] = factor
+
+    def _undo(self, plan: Plan, op: OnnxOp, index: int) -> None:
+        """Give `op` the value that it had, by a Mul on its one scaled operand."""
+        factor = plan.values[op.operands[index]]
+        self._relocate(plan, op, index, factors.inverse(factor))
+        plan.solved[op] = {index: factor}
+
+    def _adopt(self, plan: Plan, op: OnnxOp, solution: Solution, held: int | None = None) -> None:
         plan.solved[op] = solution.operands
         for index, factor in solution.operands.items():
             value = op.operands[index]
@@ -166,6 +201,8 @@ class Search:
                 continue
             if self._is_copied(op, value) or (op is self.scale and index == self._constant_index):
                 plan.copies[op, index] = list(factors.completions(factor))[-1]
+            elif index == held:
+                self._relocate(plan, op, index, factor)
             else:
                 self._demand(plan, value, factor)
         for index, factor in solution.results.items():
@@ -218,7 +255,9 @@ class Search:
                 heapq.heappush(plan.downward, (self._position(user), user))
             elif (user, use.index) in plan.copies:
                 continue
-            elif not agree(plan.solved[user].get(use.index, ONE), factor):
+            elif (user, use.index) in plan.relocated or not agree(
+                plan.solved[user].get(use.index, ONE), factor
+            ):
                 raise BlockedError("two users need different scales")
 
     def _exists_already(self, value: SSAValue, plan: Plan) -> bool:
