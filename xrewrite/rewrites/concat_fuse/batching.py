@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, takewhile
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -107,10 +107,15 @@ def batch_scattered(op: ops.ConcatOp, editor: Editor) -> Outcome:
             return declined
         starts = [0, *accumulate(widths)]
         moved = np.concatenate([np.arange(starts[i], starts[i + 1]) for i in order])
-        joined = with_inputs(op, inputs, editor)
         if (product := product_after(op, editor)) is None:
-            restored = take_exactly(joined, axis, moved.argsort().tolist(), editor)
-            return trial.conclude([(op, [restored])])
+            # Inputs that stay at either end would only shorten the runs that the Gather copies.
+            head = sum(1 for _ in takewhile(lambda p: p[0] is p[1], zip(inputs, op.operands)))
+            tail = sum(1 for _ in takewhile(lambda p: p[0] is p[1], zip(inputs[::-1], op.operands[::-1])))
+            middle = editor.build("Concat", *inputs[head : len(inputs) - tail], axis=axis)
+            positions = moved[starts[head] : starts[len(widths) - tail]].argsort().tolist()
+            inputs[head : len(inputs) - tail] = [take_exactly(middle, axis, positions, editor)]
+            return trial.conclude([(op, [with_inputs(op, inputs, editor)])])
+        joined = with_inputs(op, inputs, editor)
         weight, depth = product.weight, product.depth_axis
         outcome = trial.conclude([(op, [joined])])
         if not isinstance(outcome, Declined):

@@ -15,7 +15,7 @@ from xrewrite.analysis.factors import ONE, BlockedError, Factor, agree, is_one
 from xrewrite.analysis.facts import Facts
 from xrewrite.analysis.uses import readers
 from xrewrite.dialects.onnx import ops
-from xrewrite.dialects.onnx.base import OnnxOp
+from xrewrite.dialects.onnx.base import OnnxOp, producer
 from xrewrite.dialects.onnx.elements import Element
 from xrewrite.dialects.onnx.structure import Terminator
 from xrewrite.dialects.onnx.tensors import Splat
@@ -181,6 +181,9 @@ class Search:
 
     def _relocate(self, plan: Plan, op: OnnxOp, index: int, factor: Factor) -> None:
         value, factor = op.operands[index], list(factors.completions(factor))[-1]
+        # A runtime would fold a Mul on a weight into a copy of it; and a QDQ group must stay whole.
+        if self.facts.tensor(value) or producer(value, ops.DequantizeLinearOp):
+            raise BlockedError("it is a weight, or quantized")
         fits = factors.fits(factor.shape, self.facts.shape(value))
         if plan.relocated or not (fits and self.may_hold and self.may_hold(value)):
             raise BlockedError("a Mul would be no cheaper here")

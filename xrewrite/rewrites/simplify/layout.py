@@ -31,6 +31,8 @@ def reshape_to(x: SSAValue, wanted: Shape, editor: Editor) -> SSAValue | None:
 
 def shaped(x: SSAValue, wanted: Shape, editor: Editor) -> SSAValue:
     """As `reshape_to`, but past any reshapes that `x` comes from. Raises if that can't be."""
+    if (tensor := editor.facts.tensor(x)) and (shape := dims.static(wanted)) is not None:
+        return x if shape == tensor.shape else editor.constant(tensor.reshaped(shape))
     sources = [x]
     while len(sources) < 4 and (inner := producer(sources[0], families.Reshaping)):
         sources.insert(0, inner.x)
