@@ -8,10 +8,15 @@ from pathlib import Path
 from typing import BinaryIO
 
 
+def is_special(path: Path) -> bool:
+    """Such as a device or a pipe, which must not be renamed over."""
+    return path.exists() and not path.is_file()
+
+
 @contextmanager
 def replacing(path: Path) -> Generator[BinaryIO]:
     """A stream that becomes `path` once the block has succeeded."""
-    if path.exists() and not path.is_file():  # a device or a pipe must not be renamed over
+    if is_special(path):
         with open(path, "wb") as stream:
             yield stream
         return

@@ -231,7 +231,7 @@ def test_names_cannot_steer_the_terminal(command, tmp_path):
 
 def test_pipes_carry_weights_and_give_the_same_bytes_each_time(tmp_path):
     def run(*words, data=None, seed):
-        program = [sys.executable, "-c", "from xrewrite.tools.opt import run; run()"]
+        program = [sys.executable, "-c", "from xrewrite.tools.main import opt; opt()"]
         environment = os.environ | {"PYTHONHASHSEED": seed}
         done = subprocess.run(
             [*program, *words], input=data, capture_output=True, check=True, env=environment

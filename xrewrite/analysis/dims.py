@@ -5,6 +5,7 @@
 
 import ast
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping
 
 MAX_DIM = (1 << 31) - 1
@@ -344,3 +345,15 @@ def evaluate(dim: Dim, size_of: Callable[[Atom], int]) -> int:
     if isinstance(dim, int):
         return dim
     return sum(c * math.prod(map(value, monomial)) for monomial, c in dim.terms.items())
+
+
+def solve(dim: Dim, size: int) -> tuple[Atom, int] | None:
+    """The one leaf of a growing expression, and its largest value at which that is `size`."""
+    if len(found := leaves(dim)) != 1:
+        return None
+
+    def value(guess: int) -> int:
+        return evaluate(dim, lambda _: guess)
+
+    largest = bisect_right(range(MAX_DIM), size, key=value) - 1
+    return (found.pop(), largest) if 0 < largest < MAX_DIM - 1 and value(largest) == size else None

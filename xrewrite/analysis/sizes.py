@@ -1,32 +1,23 @@
 """Symbolic dimensions that a model's own weights leave only one useful size."""
 
-from bisect import bisect_right
 from collections.abc import Iterator
 
 from xdsl.ir import Block
 
 from xrewrite.analysis import dims
 from xrewrite.analysis.axes import indexing_of
-from xrewrite.analysis.dims import Dim, Expr
+from xrewrite.analysis.dims import Expr
 from xrewrite.analysis.facts import Facts
 from xrewrite.dialects.onnx import families, ops
-
-_LARGEST_TRIED = 1 << 20
 
 
 def implied_sizes(block: Block, facts: Facts) -> dict[str, int]:
     """Such as the channels of an image, or the length that a position table is made for."""
     sizes: dict[str, int] = {}
-    for expression, size in dict.fromkeys(_meetings(block, facts)):
-        leaf, *others = dims.leaves(expression)
-        if not others and leaf.kind == "symbol" and (name := dims.name_of(leaf)) not in sizes:
-
-            def value(guess: int, expression: Dim = expression) -> int:
-                return dims.evaluate(expression, lambda _: guess)
-
-            largest = bisect_right(range(_LARGEST_TRIED), size, key=value) - 1
-            if 0 < largest < _LARGEST_TRIED - 1 and value(largest) == size:
-                sizes[name] = largest
+    solutions = (dims.solve(*meeting) for meeting in dict.fromkeys(_meetings(block, facts)))
+    for leaf, size in filter(None, solutions):
+        if leaf.kind == "symbol":
+            sizes.setdefault(dims.name_of(leaf), size)
     return sizes
 
 

@@ -1,6 +1,5 @@
 """Numbers for symbolic dimensions: those that the user gives, and assumptions for the rest."""
 
-from bisect import bisect_right
 from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
@@ -109,17 +108,4 @@ class Sizes:
         pairs = (
             (dim, self.given[name]) for name, dim in self.output_dims.items() if name in self.given
         )
-        return dict(filter(None, (solve(dim, size) for dim, size in pairs)))
-
-
-def solve(dim: Dim, size: int) -> tuple[Atom, int] | None:
-    """The one leaf of a growing expression, and its largest value at which that is `size`."""
-    if len(leaves := dims.leaves(dim)) != 1:
-        return None
-
-    def value(guess: int) -> int:
-        return dims.evaluate(dim, lambda _: guess)
-
-    largest = bisect_right(range(dims.MAX_DIM), size, key=value) - 1
-    is_found = 0 < largest < dims.MAX_DIM - 1 and value(largest) == size
-    return (leaves.pop(), largest) if is_found else None
+        return dict(filter(None, (dims.solve(dim, size) for dim, size in pairs)))

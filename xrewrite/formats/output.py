@@ -1,13 +1,12 @@
 """Writing a model and its data file so that both appear whole, or not at all."""
 
 import itertools
-import os
-import shutil
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from xrewrite import atomic
 from xrewrite.dialects.onnx.tensors import Tensor
 from xrewrite.errors import ModelError
 
@@ -54,37 +53,19 @@ class DataPlan:
 
 
 @contextmanager
-def _temporary(path: Path) -> Generator[tuple[BinaryIO, Path]]:
-    temporary = path.with_name(f".xrewrite-{os.urandom(6).hex()}.tmp")
-    try:
-        with open(temporary, "xb") as stream:
-            if path.is_file():
-                shutil.copymode(path, temporary)
-            yield stream, temporary
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-@contextmanager
 def replacing(path: Path, data: DataPlan, emit: Emit) -> Generator[BinaryIO]:
     """A stream for the model at `path`. `data` is written after it, if it has anything."""
-    if path.exists() and not path.is_file():  # a device or a pipe must not be renamed over
-        with open(path, "wb") as stream:
-            yield stream
-        if data.offsets and not path.is_char_device():
-            raise ModelError("weights can't be put beside a pipe")
-        return
-    with ExitStack() as stack:
-        stream, staged = stack.enter_context(_temporary(path))
+    with atomic.replacing(path) as stream:
         yield stream
         stream.close()
-        if data.offsets:
-            data_stream, staged_data = stack.enter_context(_temporary(data.path))
+        if not data.offsets or path.is_char_device():
+            return
+        if atomic.is_special(path):
+            raise ModelError("weights can't be put beside a pipe")
+        if atomic.is_special(data.path):
+            raise ModelError(f"its data file {str(data.path)!r} is a folder or a device")
+        with atomic.replacing(data.path) as data_stream:
             emit(data_stream, data.chunks(), data.size)
             data_stream.close()
-            if data.path.is_dir():
-                raise ModelError(f"its data file {str(data.path)!r} is a folder")
             if data.path.exists():
                 path.unlink(missing_ok=True)  # the old model must never meet the new data
-            staged_data.replace(data.path)
-        staged.replace(path)

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import NoReturn
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -168,7 +167,3 @@ def _command(words: Sequence[str]) -> None:
 
 def main(words: Sequence[str] | None = None) -> int:
     return console.exit_status(PROGRAM, lambda: _command(sys.argv[1:] if words is None else words))
-
-
-def run() -> NoReturn:
-    sys.exit(main())

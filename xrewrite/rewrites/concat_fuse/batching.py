@@ -110,7 +110,9 @@ def batch_scattered(op: ops.ConcatOp, editor: Editor) -> Outcome:
         if (product := product_after(op, editor)) is None:
             # Inputs that stay at either end would only shorten the runs that the Gather copies.
             head = sum(1 for _ in takewhile(lambda p: p[0] is p[1], zip(inputs, op.operands)))
-            tail = sum(1 for _ in takewhile(lambda p: p[0] is p[1], zip(inputs[::-1], op.operands[::-1])))
+            tail = sum(
+                1 for _ in takewhile(lambda p: p[0] is p[1], zip(inputs[::-1], op.operands[::-1]))
+            )
             middle = editor.build("Concat", *inputs[head : len(inputs) - tail], axis=axis)
             positions = moved[starts[head] : starts[len(widths) - tail]].argsort().tolist()
             inputs[head : len(inputs) - tail] = [take_exactly(middle, axis, positions, editor)]
