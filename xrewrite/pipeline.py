@@ -35,6 +35,23 @@ PASSES = {
     "slice-hoist": PassEntry(
         "slice_hoist", "SliceHoistPass", "slice first, so that unused rows are never computed"
     ),
+    "attention-fuse": PassEntry(
+        "attention.passes", "AttentionFusePass", "recognize attention as xrw.attention"
+    ),
+    "attention-decompose": PassEntry(
+        "attention.passes", "AttentionDecomposePass", "expand xrw.attention into plain ops"
+    ),
+    "idiom-fuse": PassEntry(
+        "idiom_fuse", "IdiomFusePass", "turn norms, activations and rotations into single ops"
+    ),
+    "bias-fold": PassEntry(
+        "bias_fold", "BiasFoldPass", "remove biases that cancel, or that a later one can take"
+    ),
+    "kernel-select": PassEntry(
+        "kernel_select", "KernelSelectPass", "respell ops as others that run faster"
+    ),
+    "optimize": PassEntry("optimize", "OptimizePass", "all that pay, until nothing changes"),
+    "raise-opset": PassEntry("opsets", "RaiseOpsetPass", "raise the opset: --raise-opset=to=N"),
     "lower-xrw": PassEntry(
         "lower_xrw", "LowerXrwPass", "turn xrw ops into ONNX ones (implied by ONNX output)"
     ),

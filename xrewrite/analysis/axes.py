@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from xdsl.ir import SSAValue
 
-from xrewrite.analysis.dims import Dim, Shape, static
+from xrewrite.analysis.dims import Dim, Shape, product, static
 from xrewrite.analysis.facts import UNDECIDED, Facts
 from xrewrite.analysis.shapes import Known
 from xrewrite.analysis.shapes.computing import reduced_axes
@@ -19,6 +19,7 @@ from xrewrite.analysis.shapes.rules import axes_in, axis_in
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.table import OpTable
+from xrewrite.dialects.xrw import AttentionOp
 
 Labels = tuple[int | None, ...]
 
@@ -70,6 +71,35 @@ def indexing_of(op: OnnxOp, facts: Facts) -> Indexing:
         return rule(op, facts.known) if rule else Indexing((), ())
     except UNDECIDED:
         return Indexing((), ())
+
+
+def operand_axes(op: OnnxOp, axis: int, facts: Facts) -> dict[int, int] | None:
+    """The axis of each operand that goes row by row with the result's `axis`.
+
+    The other operands are the same for each row. None if the op mixes rows.
+    """
+    shape = facts.known.shape(op.output)
+    if isinstance(op, families.Reshaping):
+        source, before = facts.known.shape(op.x), product(shape[:axis])
+        same = (a for a, dim in enumerate(source) if dim == shape[axis])
+        return next(({0: a} for a in same if product(source[:a]) == before), None)
+    indexing = indexing_of(op, facts)
+    result = indexing.result(0)
+    is_labelled = result.view is None and len(result.labels) == len(shape)
+    label = result.labels[axis] if is_labelled else None
+    if label is None or any(label in axes.parts for axes in (result, *indexing.operands)):
+        return None
+    found = {}
+    for index, (value, axes) in enumerate(zip(op.inputs, indexing.operands)):
+        if value is None or label not in axes.labels:
+            continue
+        own = facts.known.shape(value)
+        position = axes.labels.index(label) - len(axes.labels) + len(own)
+        if axes.view is not None or (position >= 0 and own[position] not in (1, shape[axis])):
+            return None
+        if position >= 0 and own[position] != 1:
+            found[index] = position
+    return found
 
 
 def _all_but(rank: int, mixed: Sequence[int] = ()) -> Axes:
@@ -254,3 +284,15 @@ def _quantization(op: ops.Quantization, known: Known) -> Indexing:
         return Indexing([vector] * 3, [vector])
     vector = UNRELATED if scale in ((), (1,)) else Axes((axis_in(op.axis, rank),))
     return Indexing([_all_but(rank), vector, vector], [_all_but(rank)])
+
+
+@_rule(AttentionOp)
+def _attention(op: AttentionOp, known: Known) -> Indexing:
+    rank = len(known.shape(op.output))
+    *leading, rows, width = range(rank)
+    shared = (*leading[:-1], None) if op.enable_gqa else leading
+    # A causal mask counts rows from the first.
+    queries = (*shared, None if op.is_causal else rows)
+    by_query, key, value = (*queries, None), (*shared, None, None), (*shared, None, width)
+    operands = map(Axes, (by_query, key, value, by_query, by_query))
+    return Indexing(list(operands), [Axes((*queries, width))])

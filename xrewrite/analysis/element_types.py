@@ -67,6 +67,7 @@ _rule(
     "BlackmanWindow HammingWindow HannWindow MelWeightMatrix",
     lambda op, inputs: [_coded(op, "output_datatype", FLOAT)],
 )
+_rule("xrw.attention", lambda op, inputs: [inputs[0]])
 _rule("Attention", lambda op, inputs: [inputs[0], inputs[0], inputs[2], inputs[0]])
 _rule(
     "AffineGrid GRU LSTM NegativeLogLikelihoodLoss RNN SoftmaxCrossEntropyLoss StringConcat "

@@ -9,20 +9,27 @@ from xdsl.ir import Operation
 
 from xrewrite.analysis.dims import Dim
 from xrewrite.analysis.facts import Facts
-from xrewrite.costmodel.counting import work_of
+from xrewrite.costmodel.counting import weight_bytes, work_of
 from xrewrite.costmodel.hardware import Hardware
 from xrewrite.costmodel.predictor import predict
 from xrewrite.costmodel.runtime_fusion import strided_views
 from xrewrite.costmodel.sizes import Assumption, Sizes
-from xrewrite.costmodel.work import Work, evaluated
+from xrewrite.costmodel.work import Kind, Work, evaluated
+from xrewrite.dialects.onnx.graphs import is_node
+from xrewrite.dialects.onnx.ops import GatherOp
+from xrewrite.dialects.onnx.structure import ConstantOp, IfOp
 
 Kernels = Iterable[Operation | Work[Dim]]
 
-_ASSUMPTIONS = (Assumption(1, 128), Assumption(16, 32), Assumption(256, 128))
+_ASSUMPTIONS = (Assumption(1, 16, decodes=True), Assumption(16, 32), Assumption(256, 128))
 """A model stays dynamic, so a choice has to serve all the sizes that the user hasn't named."""
 
 _MARGIN = 0.98
 """A smaller gain is within the model's error, and not worth a change."""
+
+_CLOSE = 1.3
+_VIEWS_PER_IF = 16
+"""Entering a subgraph takes as long as this many kernels that do nothing."""
 
 
 class Comparison(NamedTuple):
@@ -35,9 +42,35 @@ class Comparison(NamedTuple):
     def is_cheaper(self) -> bool:
         return self.ratio < _MARGIN
 
+    @property
+    def is_close(self) -> bool:
+        """Whether a measurement might well say otherwise."""
+        return 1 / _CLOSE < self.ratio < _CLOSE
+
     def __str__(self) -> str:
         speed = f", {1 / self.ratio:.3g}x as fast over all sizes" if self.ratio else ""
         return f"predicted {-self.seconds * 1e6:+,.1f} us{speed}"
+
+
+def has_cold_weights(module: ModuleOp, hardware: Hardware) -> bool:
+    """Whether a run reads more weights than the cache holds. Lookups read little of theirs."""
+    weights = (
+        op.tensor.nbytes
+        for op in module.walk()
+        if type(op) is ConstantOp and op.tensor
+        if any(type(use.operation) is not GatherOp for use in op.output.uses)
+    )
+    return sum(weights) > hardware.cache_bytes
+
+
+def _run_by(kernel: Operation | Work[Dim]) -> Kernels:
+    """An If that a rule builds has its usual case first."""
+    if not isinstance(kernel, IfOp):
+        return [kernel]
+    return [
+        *[Work[Dim](Kind.VIEW, "bool", 0, 0)] * _VIEWS_PER_IF,
+        *filter(is_node, kernel.regions[0].ops),
+    ]
 
 
 class CostModel:
@@ -45,26 +78,30 @@ class CostModel:
         self, module: ModuleOp, facts: Facts, hardware: Hardware, given: Mapping[str, int]
     ) -> None:
         self.facts, self.hardware = facts, hardware
+        self._is_cold = has_cold_weights(module, hardware)
         self._sizes = [Sizes(module, facts, given, assumption) for assumption in _ASSUMPTIONS]
 
     def compare(self, old: Kernels, new: Kernels) -> Comparison | None:
         """None if either side has an op that can't be costed."""
-        before, after = self._seconds(old), self._seconds(new)
+        before, after = self.seconds(old), self.seconds(new)
         if before is None or after is None:
             return None
         ratios = [b / a if a else math.inf if b else 1.0 for a, b in zip(before, after)]
         ratio = math.inf if math.inf in ratios else math.prod(ratios) ** (1 / len(ratios))
         return Comparison(ratio, before[0] - after[0])
 
-    def _seconds(self, kernels: Kernels) -> list[float] | None:
+    def seconds(self, kernels: Kernels) -> list[float] | None:
+        """At each of the assumed sizes."""
         totals = [0.0] * len(self._sizes)
         kernels, views = list(kernels), set[object]()
         for kernel in kernels if self.hardware.strided_views else ():
             views.update(strided_views(kernel) if isinstance(kernel, Operation) else ())
-        for kernel in (kernel for kernel in kernels if kernel not in views):
+        for kernel in (k for each in kernels if each not in views for k in _run_by(each)):
             work = kernel if isinstance(kernel, Work) else work_of(kernel, self.facts)
             if work is None:
                 return None
+            if self._is_cold and isinstance(kernel, Operation):
+                work = work._replace(cold_bytes=weight_bytes(kernel, work, self.facts))
             for index, sizes in enumerate(self._sizes):
                 totals[index] += predict(evaluated(work, sizes), self.hardware).seconds
         return totals

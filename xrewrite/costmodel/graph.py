@@ -12,7 +12,8 @@ from xdsl.ir import Block, Operation, SSAValue
 from xrewrite.analysis import dims
 from xrewrite.analysis.dims import Dim
 from xrewrite.analysis.facts import Facts
-from xrewrite.costmodel.counting import WORK_RULES, work_of
+from xrewrite.costmodel.comparing import has_cold_weights
+from xrewrite.costmodel.counting import WORK_RULES, weight_bytes, work_of
 from xrewrite.costmodel.estimate import Cost, Estimate, Unknown
 from xrewrite.costmodel.hardware import Hardware
 from xrewrite.costmodel.predictor import predict
@@ -42,7 +43,7 @@ class GraphCost:
             to_python(i.default) for i in graphs.signature_of(self.body).inputs if i.default
         )
         self.weights = [t for t in (*stored, *defaults) if isinstance(t, Tensor)]
-        self._is_cold = sum(map(self._weight_bytes, self.works)) > hardware.cache_bytes
+        self._is_cold = has_cold_weights(module, hardware)
 
     def estimate(self, source: str, given: Mapping[str, int]) -> Estimate:
         sizes = Sizes(self.module, self.facts, given)
@@ -80,7 +81,7 @@ class GraphCost:
                 yield Unknown(name, key, _why_unknown(op))
 
     def _cost(self, op: Operation, name: str, key: str, work: Work[Dim], sizes: Sizes) -> Cost:
-        cold_bytes = self._weight_bytes(op) if self._is_cold else 0
+        cold_bytes = weight_bytes(op, work, self.facts) if self._is_cold else 0
         counts = evaluated(work, sizes)._replace(cold_bytes=cold_bytes)
         cost = Cost.of(name, key, counts, self.hardware)
         if (kernel := self.kernels.get(op, work)) is None:
@@ -88,12 +89,6 @@ class GraphCost:
         if kernel is not work:
             cost = cost._replace(**predict(evaluated(kernel, sizes), self.hardware)._asdict())
         return cost
-
-    def _weight_bytes(self, op: Operation) -> int:
-        """Of the constants that a product reads whole."""
-        work = self.works[op]
-        tensors = map(self.facts.tensor, op.operands) if work and work.product else ()
-        return sum(tensor.nbytes for tensor in tensors if tensor)
 
     def _branch(self, op: IfOp, sizes: Sizes) -> list[Cost | Unknown]:
         """The branch that is taken, or else the slower one."""

@@ -4,7 +4,7 @@ from math import inf
 from typing import Literal, NamedTuple
 
 from xrewrite.costmodel.hardware import Hardware, Kernel
-from xrewrite.costmodel.work import Kind, Work
+from xrewrite.costmodel.work import ATTENTION_KINDS, Kind, Work
 
 _NS, _US = 1e-9, 1e-6
 _FLOPS_PER_ATTENDED_POINT = 4
@@ -60,7 +60,7 @@ def _tiled_seconds(
     batch, rows, columns, depth = product
     height, width = min(kernel.tile_rows, rows), min(kernel.tile_columns, columns)
     flops_per_point, attended = work.matrix_flops / (batch * rows * columns * depth), 1.0
-    if attention := work.kind is Kind.ATTENTION:  # a tile of queries steps through the keys
+    if attention := work.kind in ATTENTION_KINDS:  # a tile of queries steps through the keys
         columns, depth, width = depth, columns, depth
         # A mask shortens most tiles but not the longest, and those on its edge are computed whole.
         attended = min(flops_per_point / _FLOPS_PER_ATTENDED_POINT + height / (2 * rows), 1)

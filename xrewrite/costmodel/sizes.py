@@ -10,6 +10,7 @@ from xdsl.ir import SSAValue
 from xrewrite.analysis import dims
 from xrewrite.analysis.dims import Atom, Dim
 from xrewrite.analysis.facts import Facts
+from xrewrite.analysis.shapes.rules import replaced
 from xrewrite.dialects.onnx import graphs
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.labels import ValueInfo
@@ -21,6 +22,11 @@ class Assumption(NamedTuple):
     """For the first axis of an input."""
     length: int = 128
     """For any other dimension."""
+    decodes: bool = False
+    """Whether a model with a cache is taken to add one token to a long one."""
+
+
+_CACHE_LENGTH = 512
 
 
 class Origin(NamedTuple):
@@ -60,11 +66,26 @@ class Sizes:
     def _size_of(self, leaf: Atom) -> int:
         if leaf not in self.chosen:
             size = self.given_size(leaf)
-            batch, length = self.assumption
+            batch, length, decodes = self.assumption
+            length = self._decoding.get(leaf, length) if decodes else length
             self.chosen[leaf] = (
                 size if size is not None else batch if leaf in self._batches else length
             )
         return self.chosen[leaf]
+
+    @cached_property
+    def _decoding(self) -> dict[Atom, int]:
+        """A cache shows as an output of length `past + new`, where an input has length `past`."""
+        sizes: dict[Atom, int] = {}
+        for body in self._bodies:
+            inputs = {self.facts.shape(value) for value in body.args}
+            for shape in {self.facts.shape(value) or () for value in yielded(body)}:
+                for axis, dim in enumerate(shape):
+                    for new in dims.leaves(dim):
+                        past = dim - dims.Expr({(new,): 1})
+                        if (old := dims.as_atom(past)) and replaced(shape, axis, past) in inputs:
+                            sizes |= {new: 1, old: _CACHE_LENGTH}
+        return sizes
 
     def given_size(self, leaf: Atom) -> int | None:
         return self.given.get(self.name_of(leaf), self._implied.get(leaf)) if self.given else None

@@ -13,17 +13,26 @@ class Kind(StrEnum):
     """Kernels of one kind reach about the same share of a machine's peaks."""
 
     MATRIX = "matrix"
+    MATRIX_VECTOR = "matrix_vector"
+    """A product with one row, which libraries have another kernel for."""
     CONVOLUTION = "convolution"
     """In two dimensions, which runtimes have direct kernels for."""
+    POINTWISE_CONVOLUTION = "pointwise_convolution"
+    """The same with a window of one: a matrix product, by another kernel."""
     UNFOLDED_CONVOLUTION = "unfolded_convolution"
     """In one or three dimensions, or transposed: a matrix product on a copy of the windows."""
     DEPTHWISE = "depthwise"
     ATTENTION = "attention"
+    MULTI_HEAD_ATTENTION = "multi_head_attention"
+    GROUP_QUERY_ATTENTION = "group_query_attention"
+    """These two are onnxruntime's own ops."""
     POINTWISE = "pointwise"
     TRANSCENDENTAL = "transcendental"
     SELECT = "select"
     """Where, comparisons, casts and others that work on one element at a time."""
     NORM = "norm"
+    SKIP_NORM = "skip_norm"
+    """A norm that first adds two tensors."""
     SOFTMAX = "softmax"
     REDUCTION = "reduction"
     POOLING = "pooling"
@@ -37,6 +46,9 @@ class Kind(StrEnum):
     """Along an inner axis, so that each index picks many runs."""
     VIEW = "view"
     """Moves no data: a Reshape, or arithmetic on shapes."""
+
+
+ATTENTION_KINDS = (Kind.ATTENTION, Kind.MULTI_HEAD_ATTENTION, Kind.GROUP_QUERY_ATTENTION)
 
 
 class Work(NamedTuple, Generic[N]):
@@ -67,8 +79,9 @@ def evaluated(work: Work[Dim], value: Callable[[Dim], int]) -> Work[int]:
     if work.product is not None:
         batch, rows, columns, depth = map(value, work.product)
         product = batch, rows, columns, depth
+    is_vector = work.kind is Kind.MATRIX and product is not None and product[1] == 1
     return Work(
-        work.kind,
+        Kind.MATRIX_VECTOR if is_vector else work.kind,
         work.dtype,
         value(work.flops),
         value(work.bytes),

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp, TensorType
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -20,7 +21,7 @@ from xrewrite.dialects.onnx.catalog import op_class
 from xrewrite.dialects.onnx.elements import Array
 from xrewrite.dialects.onnx.families import Tensorial
 from xrewrite.dialects.onnx.labels import Label
-from xrewrite.dialects.onnx.structure import ConstantOp, NoValueOp
+from xrewrite.dialects.onnx.structure import ConstantOp, ControlFlow, CustomOp, NoValueOp
 from xrewrite.dialects.onnx.tensors import Tensor, tensor_of
 from xrewrite.dialects.onnx.types import UNKNOWN
 from xrewrite.rewrites.settings import Settings
@@ -40,7 +41,9 @@ class Editor:
     """A `PatternRewriter` that knows ONNX. New ops go before the op that it is `at`."""
 
     def __init__(self, rewriter: PatternRewriter, settings: Settings) -> None:
-        self.rewriter, self.settings, self.facts = rewriter, settings, Facts()
+        self.rewriter, self.settings, self.facts = rewriter, settings, settings.facts or Facts()
+        self.rule = ""
+        """The name of the rule at work."""
         self.built: list[OnnxOp] = []
         """The ops made since the last `at`."""
         self.memo: dict[object, Any] = {}
@@ -67,15 +70,32 @@ class Editor:
         return self.memo["costs"]
 
     @property
-    def opset(self) -> int:
+    def anchor(self) -> Operation:
         assert self._anchor is not None
-        return opset_of(self._anchor)
+        return self._anchor
+
+    @property
+    def opset(self) -> int:
+        return opset_of(self.anchor)
+
+    @property
+    def inputs(self) -> Sequence[SSAValue]:
+        """Of the function at hand: the best tensors to read a dimension from."""
+        scope = self.anchor.parent_op()
+        while isinstance(scope, ControlFlow):
+            scope = scope.parent_op()
+        return scope.args if isinstance(scope, FuncOp) else ()
 
     def exclusive(self, value: SSAValue | None, kind: type[T]) -> T | None:
         """The op of that kind that computes `value` for a single use, and may go with it."""
         op = producer(value, kind)
         free = op and value and value.has_one_use() and not self.settings.keeps(op)
         return op if free else None
+
+    def exclusive_reader(self, value: SSAValue, kind: type[T]) -> T | None:
+        """The op of that kind that is the single use of `value`, if it may be replaced."""
+        op = value.get_user_of_unique_use()
+        return op if isinstance(op, kind) and not self.settings.keeps(op) else None
 
     def may_grow(self, count: int) -> bool:
         """Whether the model can afford that many more bytes. If so, they count as spent."""
@@ -97,8 +117,7 @@ class Editor:
     # Making ops
 
     def insert(self, op: OnnxOp) -> OnnxOp:
-        assert self._anchor is not None
-        self.rewriter.insert(op, InsertPoint.before(self._anchor))
+        self.rewriter.insert(op, InsertPoint.before(self.anchor))
         self.built.append(op)
         return op
 
@@ -117,6 +136,17 @@ class Editor:
 
     def ints(self, numbers: Sequence[int] | int) -> SSAValue:
         return self.constant(np.array(numbers, np.int64))
+
+    def number(self, value: float, like: SSAValue) -> SSAValue:
+        """A scalar with the element type of `like`."""
+        return self.constant(np.array(value, self.facts.known.element(like).dtype))
+
+    def build_microsoft(
+        self, op_type: str, *inputs: SSAValue | None, outputs: int = 1, **attributes: Any
+    ) -> SSAValue:
+        """One of onnxruntime's own ops."""
+        properties = CustomOp.wrap("com.microsoft", op_type, {}) | attributes
+        return self.build_op(CustomOp, inputs, properties, outputs).output
 
     def build(self, op_type: str, *inputs: SSAValue | None, **attributes: Any) -> SSAValue:
         return self.build_op(op_class(op_type, self.opset), inputs, attributes).output

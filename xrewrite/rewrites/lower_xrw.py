@@ -1,20 +1,22 @@
 """`--lower-xrw`: our own ops as ONNX ones."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
-from xdsl.passes import ModulePass
+from xdsl.utils.exceptions import PassFailedException
 
 from xrewrite.dialects.onnx import labels
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.structure import yielded
-from xrewrite.dialects.xrw import FusedConcatOp
+from xrewrite.dialects.xrw import FusedConcatOp, XrwOp
+from xrewrite.rewrites.attention.passes import lower_attention
 from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.rules import Outcome, RuleSet, rule
-from xrewrite.rewrites.settings import Settings
+from xrewrite.rewrites.rules import Outcome, RulePass, RuleSet, rule
+from xrewrite.rewrites.settings import settings_of
 
 
 @rule(FusedConcatOp)
@@ -35,14 +37,18 @@ def lower_fused_concat(op: FusedConcatOp, editor: Editor) -> Outcome:
     return inline(last, [joined, *operands])
 
 
-RULES = RuleSet([lower_fused_concat])
-
-
 @dataclass(frozen=True)
-class LowerXrwPass(ModulePass):
+class LowerXrwPass(RulePass):
     """Turn `xrw` ops into ONNX ones. It runs by itself before ONNX is written."""
 
     name = "lower-xrw"
+    rules = (lower_fused_concat, lower_attention)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        RULES.run(op, Settings())
+        if any(isinstance(inner, XrwOp) for inner in op.walk()):
+            settings = dataclasses.replace(settings_of(ctx), skip=frozenset(), keep=frozenset())
+            RuleSet(self.rules).run(op, settings, settled=True)
+        for inner in op.walk():
+            if isinstance(inner, XrwOp):
+                cause = "the ranks, types and head counts of its operands must be known"
+                raise PassFailedException(f"{inner.describe()}: {cause}")

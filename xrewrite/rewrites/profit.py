@@ -1,14 +1,22 @@
 """Trying a rewrite out: build it, ask the cost model, then keep it or throw it away."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
 
 from xdsl.ir import Operation, OpResult, SSAValue
 
-from xrewrite.costmodel.comparing import Comparison
+from xrewrite.analysis.uses import is_visible
+from xrewrite.costmodel.comparing import Comparison, Kernels
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.graphs import is_node
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.rules import Declined, Done
+
+T = TypeVar("T")
+
+Replacements = Sequence[tuple[OnnxOp, Sequence[SSAValue | None]]]
+
+_AMORTIZED = "amortized"
 
 
 def released(
@@ -48,7 +56,8 @@ class Trial:
     def kernels(self, results: Sequence[SSAValue]) -> list[Operation]:
         """The new nodes that `results` need. Any others are erased."""
         self._erase_unused({value.owner for value in results})
-        return [op for op in self.editor.built[self.start :] if is_node(op)]
+        free = self.editor.memo.get(_AMORTIZED, ())
+        return [op for op in self.editor.built[self.start :] if is_node(op) and op not in free]
 
     def _erase_unused(self, needed: set[object]) -> None:
         built = self.editor.built
@@ -57,21 +66,50 @@ class Trial:
                 self.editor.rewriter.erase(op)
         built[self.start :] = [op for op in built[self.start :] if op.parent]
 
+    def compare(self, replacements: Replacements, implied: Kernels = ()) -> Comparison | None:
+        """`implied` is work that a runtime adds to the new nodes."""
+        editor, replaced = self.editor, [op for op, _ in replacements]
+        values = [value for _, results in replacements for value in results if value]
+        new = [*self.kernels(values), *implied]
+        operands = [value for op in replaced for value in op.operands]
+        return editor.costs.compare([*replaced, *released(operands, editor, values)], new)
+
     def conclude(
-        self, replacements: Sequence[tuple[OnnxOp, Sequence[SSAValue]]], *, forced: bool = False
+        self, replacements: Replacements, implied: Kernels = (), *, forced: bool = False
     ) -> Done | Declined:
         """Replace each op by its values if that is cheaper."""
-        editor, replaced = self.editor, [op for op, _ in replacements]
-        values = [value for _, results in replacements for value in results]
-        new = self.kernels(values)
-        operands = [value for op in replaced for value in op.operands]
-        comparison = editor.costs.compare([*replaced, *released(operands, editor, values)], new)
-        if not forced and (comparison is None or not comparison.is_cheaper):
+        comparison = self.compare(replacements, implied)
+        if not forced and not pays(comparison, self.editor):
             return not_cheaper(comparison)
         for op, results in replacements:
-            editor.replace(op, results)
-        return Done(str(comparison or ""))
+            self.editor.replace(op, results)
+        return Done(str(comparison or ""), comparison)
+
+
+def pays(comparison: Comparison | None, editor: Editor) -> bool:
+    if comparison is None:
+        return False
+    verdict = editor.settings.verdicts.get(editor.rule)
+    return verdict if verdict is not None and comparison.is_close else comparison.is_cheaper
 
 
 def not_cheaper(comparison: Comparison | None) -> Declined:
-    return Declined(f"it is not cheaper ({comparison})" if comparison else "its cost is not known")
+    reason = f"it is not cheaper ({comparison})" if comparison else "its cost is not known"
+    return Declined(reason, comparison)
+
+
+def once(source: SSAValue, key: Hashable, editor: Editor, build: Callable[[], T]) -> T:
+    """Something made from a value that many layers read, such as a mask.
+
+    The first layer builds it, and the others find it. So no trial is charged for it.
+    """
+    if (found := editor.memo.get((source, key))) is not None:
+        result, built = found
+        if all(op.parent and is_visible(op.output, editor.anchor) for op in built):
+            return result
+    start, is_shared = len(editor.built), source.has_more_than_one_use()
+    result = build()
+    editor.memo[source, key] = result, editor.built[start:]
+    if is_shared:
+        editor.memo.setdefault(_AMORTIZED, set()).update(editor.built[start:])
+    return result

@@ -3,10 +3,12 @@
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import InsertPoint
 from xdsl.utils.exceptions import PassFailedException
@@ -14,7 +16,10 @@ from xdsl.utils.exceptions import PassFailedException
 from xrewrite.analysis.facts import UNDECIDED
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.rewrites.editor import Editor, needs_exact_type
-from xrewrite.rewrites.settings import Settings
+from xrewrite.rewrites.settings import Settings, settings_of
+
+if TYPE_CHECKING:
+    from xrewrite.costmodel.comparing import Comparison
 
 _MAX_REWRITES_PER_OP = 100
 
@@ -23,12 +28,14 @@ class Declined(NamedTuple):
     """The pattern matched, but a guard failed."""
 
     reason: str
+    comparison: "Comparison | None" = None
 
 
 class Done(NamedTuple):
     """The rule has changed the graph itself."""
 
     detail: str = ""
+    comparison: "Comparison | None" = None
 
 
 Outcome = SSAValue | list[SSAValue | None] | Declined | Done | None
@@ -45,7 +52,7 @@ class Rule:
     function: Callable[[Any, Editor], Outcome]
 
     def apply(self, op: OnnxOp, editor: Editor) -> bool:
-        journal = editor.settings.journal
+        journal, editor.rule = editor.settings.journal, self.name
         try:
             outcome = self.function(op, editor)
         except UNDECIDED:  # a fact is missing, or the op makes no sense and is going to fail
@@ -53,10 +60,10 @@ class Rule:
         if outcome is None:
             return False
         if isinstance(outcome, Declined):
-            journal.declined(self.name, op, outcome.reason)
+            journal.declined(self.name, op, *outcome)
             return False
         if isinstance(outcome, Done):
-            journal.applied(self.name, op, outcome.detail)
+            journal.applied(self.name, op, *outcome)
             return True
         values = outcome if isinstance(outcome, list) else [outcome]
         if not editor.built and any(_would_need_cast(*pair) for pair in zip(op.results, values)):
@@ -115,9 +122,14 @@ class RuleSet(RewritePattern):
             held["xrewrite_editor"] = Editor(rewriter, Settings())
         self._apply_first(op, held["xrewrite_editor"])
 
-    def run(self, module: ModuleOp, settings: Settings) -> bool:
-        """Sweep in program order, so that each op sees its operands in their final form."""
+    def run(self, module: ModuleOp, settings: Settings, settled: bool = False) -> bool:
+        """Sweep in program order, so that each op sees its operands in their final form.
+
+        Rules that can't take back a choice want it `settled` first which dimensions may be 0.
+        """
         editor, changed = editor_for(module, settings), False
+        if settled and settings.facts is None:
+            editor.facts.settle(module)
         budget = _MAX_REWRITES_PER_OP * sum(1 + len(op.operands) for op in module.walk())
         while True:
             editor.memo.clear()
@@ -135,3 +147,12 @@ class RuleSet(RewritePattern):
 
 def editor_for(module: ModuleOp, settings: Settings) -> Editor:
     return Editor(PatternRewriter(InsertPoint.at_end(module.body.block)), settings)
+
+
+class RulePass(ModulePass):
+    """A pass that applies its `rules` until none fires."""
+
+    rules: ClassVar[Sequence[Rule]] = ()
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        RuleSet(self.rules).run(op, settings_of(ctx))

@@ -4,14 +4,18 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from xdsl.context import Context
 
 from xrewrite.dialects.onnx.base import OnnxOp
 
 if TYPE_CHECKING:
+    from xrewrite.analysis.facts import Facts
+    from xrewrite.costmodel.comparing import Comparison
     from xrewrite.costmodel.hardware import Hardware
+
+Runtime = Literal["portable", "onnxruntime"]
 
 
 class Event(NamedTuple):
@@ -19,6 +23,7 @@ class Event(NamedTuple):
     node: str
     applied: bool
     detail: str
+    comparison: "Comparison | None" = None
 
 
 class Journal:
@@ -26,16 +31,22 @@ class Journal:
 
     def __init__(self) -> None:
         self._events: dict[object, Event] = {}
+        self.changes = 0
 
     def __iter__(self) -> Iterator[Event]:
         return iter(self._events.values())
 
-    def applied(self, rule: str, op: OnnxOp, detail: str = "") -> None:
+    def applied(
+        self, rule: str, op: OnnxOp, detail: str = "", comparison: "Comparison | None" = None
+    ) -> None:
         self._events.pop((rule, op), None)
-        self._events[object()] = Event(rule, op.describe(), True, detail)
+        self._events[object()] = Event(rule, op.describe(), True, detail, comparison)
+        self.changes += 1
 
-    def declined(self, rule: str, op: OnnxOp, reason: str) -> None:
-        self._events[rule, op] = Event(rule, op.describe(), False, reason)
+    def declined(
+        self, rule: str, op: OnnxOp, reason: str, comparison: "Comparison | None" = None
+    ) -> None:
+        self._events[rule, op] = Event(rule, op.describe(), False, reason, comparison)
 
     def counts(self) -> Counter[str]:
         return Counter(event.rule for event in self if event.applied)
@@ -51,11 +62,17 @@ class Settings:
     """The expected sizes of symbolic dimensions."""
     hardware_name: str = "cpu"
     """A shipped profile, or a file."""
+    runtime: Runtime = "portable"
+    """For onnxruntime, the opset may be raised and its own ops may be used."""
+    verdicts: Mapping[str, bool] = field(default_factory=dict)
+    """By rule: what measuring has said of the rewrites that the cost model finds close."""
     fused_kernels: bool = True
     """Whether the output goes to a consumer that generates a kernel for each `xrw` op."""
     explains: bool = False
     """Whether anyone reads the journal's details, some of which take time to work out."""
     journal: Journal = field(default_factory=Journal)
+    facts: "Facts | None" = None
+    """For passes that run in a row on one module, and hand on what they have worked out."""
 
     @cached_property
     def hardware(self) -> "Hardware":

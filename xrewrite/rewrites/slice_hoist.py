@@ -6,13 +6,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
-from xdsl.passes import ModulePass
 
 from xrewrite.analysis import dims
-from xrewrite.analysis.axes import indexing_of
+from xrewrite.analysis.axes import operand_axes
 from xrewrite.analysis.dims import Dim
 from xrewrite.analysis.facts import UNDECIDED
 from xrewrite.analysis.shapes.moving import cuts_of
@@ -20,10 +17,10 @@ from xrewrite.analysis.shapes.rules import axis_in
 from xrewrite.analysis.uses import only_reader, readers
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
+from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.profit import Trial
-from xrewrite.rewrites.rules import Outcome, RuleSet, rule
-from xrewrite.rewrites.settings import settings_of
+from xrewrite.rewrites.rules import Outcome, RulePass, rule
 from xrewrite.rewrites.simplify.layout import shaped
 
 _MAX_READERS = 64
@@ -67,37 +64,17 @@ def _selection(op: ops.SliceOp | ops.GatherOp, editor: Editor) -> Selection | No
 
 
 def _operand_axes(op: OnnxOp, axis: int, editor: Editor) -> dict[int, int] | None:
-    """The axis of each operand that goes row by row with the result's `axis`."""
-    facts = editor.facts
-    shape = facts.known.shape(op.output)
+    """As `operand_axes`, if `op` can compute some of its rows alone."""
     if any(result.first_use for result in op.results[1:]) or editor.settings.keeps(op):
         return None
-    # These name the size of the axis, draw random numbers, or belong to a QDQ group.
-    if isinstance(op, ops.ExpandOp | ops.TileOp | families.Random | ops.Quantization):
+    # These name the size of the axis, or belong to a QDQ group.
+    if isinstance(op, ops.ExpandOp | ops.TileOp | ops.Quantization):
+        return None
+    if isinstance(op, families.Random) and op.is_random:
         return None
     if any(producer(value, ops.DequantizeLinearOp) for value in op.operands):
         return None
-    if isinstance(op, families.Reshaping):
-        source, before = facts.known.shape(op.x), dims.product(shape[:axis])
-        same = (a for a, dim in enumerate(source) if dim == shape[axis])
-        return next(({0: a} for a in same if dims.product(source[:a]) == before), None)
-    indexing = indexing_of(op, facts)
-    result = indexing.result(0)
-    label = (
-        result.labels[axis] if result.view is None and len(result.labels) == len(shape) else None
-    )
-    if label is None or any(label in axes.parts for axes in (result, *indexing.operands)):
-        return None
-    found = {}
-    for index, (value, axes) in enumerate(zip(op.inputs, indexing.operands)):
-        if value is None or label not in axes.labels:
-            continue
-        own = facts.known.shape(value)
-        position = axes.labels.index(label) - len(axes.labels) + len(own)
-        if axes.view is not None or (position >= 0 and own[position] not in (1, shape[axis])):
-            return None
-        if position >= 0 and own[position] != 1:
-            found[index] = position
+    found = operand_axes(op, axis, editor.facts) or {}
     return found if 0 in found or (found and isinstance(op, _SELECTS_FROM_ANY_OPERAND)) else None
 
 
@@ -112,7 +89,7 @@ def _region(
         wanted[value, axis] += 1
         if value not in reader_counts:
             reader_counts[value] = sum(1 for _ in islice(readers(value), _MAX_READERS))
-        op = producer(value, families.Tensorial)
+        op = producer(value, families.Tensorial) or producer(value, AttentionOp)
         if op is None or wanted[value, axis] != reader_counts[value] or value is not op.output:
             continue
         if reader_counts[value] == _MAX_READERS or op.parent is not root.parent:
@@ -160,15 +137,9 @@ def hoist_slice(op: ops.SliceOp | ops.GatherOp, editor: Editor) -> Outcome:
         return trial.conclude([(op, [result])])
 
 
-RULES = RuleSet([hoist_slice])
-
-
 @dataclass(frozen=True)
-class SliceHoistPass(ModulePass):
+class SliceHoistPass(RulePass):
     """Move each Slice and Gather above the ops that compute rows which it drops."""
 
     name = "slice-hoist"
-    rules = RULES.rules
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        RULES.run(op, settings_of(ctx))
+    rules = (hoist_slice,)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import DictionaryAttr, ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
@@ -16,10 +16,10 @@ from xrewrite.analysis.facts import Facts
 from xrewrite.costmodel.counting import work_of
 from xrewrite.costmodel.work import Work, evaluated
 from xrewrite.dialects.onnx.attributes import from_python
-from xrewrite.dialects.onnx.base import DEFAULT_OPSET, OnnxOp
+from xrewrite.dialects.onnx.base import OPSETS, OnnxOp
 from xrewrite.dialects.onnx.catalog import op_class
 from xrewrite.dialects.onnx.elements import INT64, Array, element_of
-from xrewrite.dialects.onnx.structure import ConstantOp, ReturnOp
+from xrewrite.dialects.onnx.structure import ConstantOp, CustomOp, NoValueOp, ReturnOp
 from xrewrite.dialects.onnx.tensors import tensor_of
 from xrewrite.dialects.onnx.types import UNKNOWN, tensor_type
 from xrewrite.runtime.session import Options, Session
@@ -28,6 +28,7 @@ from xrewrite.runtime.timing import interleaved
 _COLD_BYTES = 100e6
 """Weights of this size, read in turn, have left any cache when they are needed again."""
 
+_OPSET = 23
 _RANDOM = np.random.default_rng(0)
 
 
@@ -37,7 +38,7 @@ class Weight(NamedTuple):
 
 class Kernel(NamedTuple):
     op_type: str
-    inputs: Sequence[Array | Weight]
+    inputs: Sequence[Array | Weight | None]
     attributes: Mapping[str, Any] = {}
     outputs: int = 1
     chained: bool = False
@@ -56,6 +57,7 @@ def _products() -> Iterator[Kernel]:
     for rows, depth, columns in [
         *[(1, 576, 1536), (1, 2048, 512), (2, 768, 768), (8, 512, 1024), (32, 384, 1536)],
         *[(32, 768, 3072), (128, 576, 576), (128, 1536, 576), (512, 768, 768), (1024, 384, 1536)],
+        *[(16, 1024, 1024), (48, 1536, 576), (96, 1024, 1024), (512, 1024, 1024)],
         *[(1, 64, 64), (32, 128, 64), (512, 256, 64), (1, 3072, 64), (64, 3072, 64)],
     ]:
         yield Kernel("MatMul", [_floats(rows, depth), Weight(_floats(depth, columns))])
@@ -77,6 +79,21 @@ def _convolutions() -> Iterator[Kernel]:
         weight = Weight(_floats(channels, channels // groups, window, window))
         attributes = {"group": groups, "pads": [window // 2] * 4}
         yield Kernel("Conv", [_floats(1, channels, side, side), weight], attributes, chained=True)
+    for channels, pixels in [
+        (768, 1),
+        (768, 4),
+        (1024, 16),
+        (768, 32),
+        (1024, 48),
+        (1024, 96),
+        (1024, 512),
+        (64, 16),
+    ]:
+        inputs = [_floats(1, channels, 1, pixels), Weight(_floats(channels, channels, 1, 1))]
+        yield Kernel("Conv", inputs, chained=True)
+    for channels, length, window in [(192, 40, 3), (256, 100, 5), (64, 6000, 7), (32, 20000, 3)]:
+        inputs = [_floats(1, channels, 1, length), Weight(_floats(channels, channels, 1, window))]
+        yield Kernel("Conv", inputs, {"pads": [0, window // 2] * 2}, chained=True)
     for channels, length, window in [
         (192, 40, 1),
         (192, 160, 5),
@@ -91,6 +108,26 @@ def _convolutions() -> Iterator[Kernel]:
         yield Kernel("ConvTranspose", inputs, {"strides": [4]})
 
 
+def _attentions() -> Iterator[Kernel]:
+    for batch, heads, groups, queries, keys, size in [
+        *[(1, 12, 12, 32, 32, 64), (1, 8, 8, 8, 8, 32), (4, 8, 8, 192, 192, 64)],
+        *[(2, 12, 12, 384, 384, 32), (1, 4, 4, 1024, 1024, 64), (8, 8, 2, 64, 64, 64)],
+        *[(1, 8, 2, 1, 100, 64), (4, 16, 4, 1, 1024, 64), (4, 4, 4, 4, 1024, 64)],
+    ]:
+        qkv = [_floats(batch, n, h * size) for n, h in [(queries, heads), *[(keys, groups)] * 2]]
+        mask = _floats(batch, 1, queries, keys)
+        yield Kernel("Attention", [*qkv, mask], {"q_num_heads": heads, "kv_num_heads": groups})
+        if heads == groups:
+            inputs = [*qkv, None, None, mask]
+            yield Kernel("com.microsoft.MultiHeadAttention", inputs, {"num_heads": heads})
+        if queries == keys:
+            lengths = np.full(batch, keys - 1, np.int32), np.array(keys, np.int32)
+            counts = {"num_heads": heads, "kv_num_heads": groups}
+            yield Kernel(
+                "com.microsoft.GroupQueryAttention", [*qkv, None, None, *lengths], counts, 3
+            )
+
+
 def _streams(rows: int, width: int) -> Iterator[Kernel]:
     x, vector = _floats(rows, width), Weight(_floats(width))
     yield Kernel("Add", [x, x.copy()])
@@ -103,6 +140,7 @@ def _streams(rows: int, width: int) -> Iterator[Kernel]:
     yield Kernel("Cast", [x], {"to": INT64})
     yield Kernel("Softmax", [x])
     yield Kernel("LayerNormalization", [x, vector, vector])
+    yield Kernel("com.microsoft.SkipLayerNormalization", [x[None], x[None].copy(), vector, vector])
     yield Kernel("ReduceMean", [x, _ints(-1)])
     yield Kernel("MaxPool", [x.reshape(1, rows, 4, -1)], {"kernel_shape": [2, 2]})
     yield Kernel("Reshape", [x, _ints(-1)])
@@ -120,6 +158,7 @@ def _streams(rows: int, width: int) -> Iterator[Kernel]:
 def kernels() -> Iterator[Kernel]:
     yield from _products()
     yield from _convolutions()
+    yield from _attentions()
     for rows, width in [
         (1, 16),
         (32, 16),
@@ -138,6 +177,9 @@ def _module(kernel: Kernel, copies: int) -> tuple[ModuleOp, OnnxOp]:
     function = FuncOp("main", ([tensor_type(element_of(a).type, a.shape) for a in fed], [UNKNOWN]))
     body, nodes = function.body.block, []
     properties = {key: from_python(value) for key, value in kernel.attributes.items()}
+    domain, _, op_type = kernel.op_type.rpartition(".")
+    cls = CustomOp if domain else op_class(op_type, _OPSET)
+    properties = CustomOp.wrap(domain, op_type, properties) if domain else properties
     for number in range(copies):
         arguments, operands = iter(body.args), list[SSAValue]()
         for given in kernel.inputs:
@@ -146,16 +188,18 @@ def _module(kernel: Kernel, copies: int) -> tuple[ModuleOp, OnnxOp]:
                 array = given.array if given.array.ndim < 2 else np.roll(given.array, number)
                 body.add_op(constant := ConstantOp.of(tensor_of(array)))
                 operands.append(constant.output)
+            elif given is None:
+                body.add_op(nothing := NoValueOp.of())
+                operands.append(nothing.output)
             else:
                 operands.append(next(arguments))
         if kernel.chained and nodes:
             operands[0] = nodes[-1].output
-        cls = op_class(kernel.op_type, DEFAULT_OPSET)
         nodes.append(
             cls(operands=operands, result_types=[UNKNOWN] * kernel.outputs, properties=properties)
         )
     body.add_ops([*nodes, ReturnOp(operands=[nodes[-1].output])])
-    return ModuleOp([function]), nodes[0]
+    return ModuleOp([function], {OPSETS: DictionaryAttr({"": from_python(_OPSET)})}), nodes[0]
 
 
 def time_kernel(kernel: Kernel, options: Options) -> tuple[Work[int], float]:
@@ -165,7 +209,7 @@ def time_kernel(kernel: Kernel, options: Options) -> tuple[Work[int], float]:
     work = evaluated(counted, lambda dim: dims.evaluate(dim, lambda _: 0))
     weights = sum(given.array.nbytes for given in kernel.inputs if isinstance(given, Weight))
     copies = min(max(round(1e-3 / (work.flops * 1e-11 + work.bytes * 5e-11 + 5e-7)), 3), 64)
-    if work.product and weights > 1 << 20 and work.flops < 64 * weights:
+    if work.product and weights >= 1 << 20 and work.flops < 64 * weights:
         copies, work = math.ceil(_COLD_BYTES / weights), work._replace(cold_bytes=weights)
     fed = [array for array in kernel.inputs if isinstance(array, np.ndarray)]
     options = options._replace(optimize=kernel.chained)

@@ -36,12 +36,15 @@ class _Command:
             output_format, args.external_data, printing, console.emit_with_progress
         )
         self.passes = [p for p in build_passes(args.pipelines) if p.name not in args.skip]
+        if args.opset is not None:
+            self.passes[:0] = build_passes([f"raise-opset{{to={args.opset}}}"])
         self.settings = Settings(
             skip=frozenset(args.skip),
             keep=frozenset(args.keep),
             dims=dict(args.dim),
             explains=args.explain,
             hardware_name=args.hardware or "cpu",
+            runtime=args.runtime,
             fused_kernels=output_format is Format.MLIR,
         )
         self.missing_nodes = set(args.keep)

@@ -11,7 +11,7 @@ from xdsl.utils.exceptions import ArgSpecParseError
 
 from xrewrite.errors import UsageError
 from xrewrite.pipeline import PASSES, PassFactory
-from xrewrite.tools.console import ArgumentParser, named_size
+from xrewrite.tools.console import ArgumentParser, count, named_size
 
 PROGRAM = "xrewrite-opt"
 
@@ -35,7 +35,8 @@ def _parser() -> ArgumentParser:
         "passes", "They run in the order given. Options are written --PASS='key=value key=value'."
     ).add_argument
     for name, entry in PASSES.items():
-        add(f"--{name}", action="append_const", dest="pipelines", const=name, help=entry.summary)
+        flags = ["-O"] * (name == "optimize") + [f"--{name}"]
+        add(*flags, action="append_const", dest="pipelines", const=name, help=entry.summary)
     add("-p", "--passes", action="append", dest="pipelines", metavar="A,B{key=value}",
         help="a pipeline, which may have xDSL's own passes too")  # fmt: skip
 
@@ -45,12 +46,18 @@ def _parser() -> ArgumentParser:
         "--keep", action="append", default=[], metavar="NODE", help="protect a node and its results"
     )
     add("--hardware", metavar="NAME|FILE", help="the profile that costs come from; default: cpu")
+    add("--runtime", choices=("portable", "onnxruntime"), default="portable",
+        help="onnxruntime: the opset may be raised, and its own ops used")  # fmt: skip
+    add("--opset", type=count, metavar="N", help="raise the opset, before any pass")
+    add("--measure", action="store_true",
+        help="time the close choices in onnxruntime, and keep the faster")  # fmt: skip
     add("--fix-dim", action="append", default=[], type=named_size, metavar="NAME=N",
         help="make a symbolic dimension static, before any pass")  # fmt: skip
     add("--list-rules", action="store_true", help="print every rule with its equation, and exit")
 
     add = parser.add_argument_group("reports and checks").add_argument
     add("--explain", action="store_true", help="list each rewrite made or declined, and why")
+    add("--report", type=Path, metavar="FILE.json", help="record the rewrites and their gains")
     add("-q", "--quiet", action="store_true", help="print no summary")
     add("--check", action="store_true", help="compare outputs in onnxruntime before writing")
     add("--inputs", type=Path, metavar="FILE.npz", help="inputs for --check, which it implies")

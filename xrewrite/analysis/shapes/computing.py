@@ -13,6 +13,7 @@ from xrewrite.analysis.shapes.rules import (
 )
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
+from xrewrite.dialects.xrw import AttentionOp
 
 Results = list[Entries | None]
 
@@ -226,3 +227,12 @@ def _attention(op: OnnxOp, known: Known) -> Results:
         result, query = (*query[:2], heads * value[3]), (query[0], heads, query[1])
     length = key[2] + (known.shape(op.input(4))[2] if op.input(4) else 0)
     return [result, replaced(key, 2, length), replaced(value, 2, length), (*query[:3], length)]
+
+
+@shape_rule(AttentionOp)
+def _our_attention(op: AttentionOp, known: Known) -> Results:
+    query, key, value = map(known.shape, op.operands[:3])
+    if op.enable_gqa:
+        key, value = ((*shape[:-3], 1, *shape[-2:]) for shape in (key, value))
+    weights = matmul_shape(query, swap_last(key, True))
+    return [matmul_shape(weights, value), weights]

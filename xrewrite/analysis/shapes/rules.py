@@ -7,6 +7,7 @@ from xdsl.ir import SSAValue
 
 from xrewrite.analysis.dims import Dim, Shape, static
 from xrewrite.analysis.fact import Entries, Fact
+from xrewrite.dialects.onnx.elements import Element
 from xrewrite.dialects.onnx.families import Ints
 from xrewrite.dialects.onnx.table import OpTable
 
@@ -26,6 +27,12 @@ class Known:
         if shape is None:
             raise NotKnownError
         return shape
+
+    def element(self, value: SSAValue | None) -> Element:
+        element = None if value is None else self.fact(value).element
+        if element is None:
+            raise NotKnownError
+        return element
 
     def entries(self, source: Ints) -> Entries:
         entries = self.fact(source).entries if isinstance(source, SSAValue) else source

@@ -9,7 +9,7 @@ from xrewrite.costmodel.counting.rules import WORK_RULES
 from xrewrite.costmodel.work import Work
 from xrewrite.dialects.onnx.base import OnnxOp
 
-__all__ = ["WORK_RULES", "computing", "moving", "products", "work_of"]
+__all__ = ["WORK_RULES", "computing", "moving", "products", "weight_bytes", "work_of"]
 
 
 def work_of(op: Operation, facts: Facts) -> Work[Dim] | None:
@@ -21,3 +21,9 @@ def work_of(op: Operation, facts: Facts) -> Work[Dim] | None:
         return (moving.view if is_shape_arithmetic else rule)(op, facts.known)
     except UNDECIDED:
         return None
+
+
+def weight_bytes(op: Operation, work: Work[Dim] | None, facts: Facts) -> int:
+    """Of the constants that a product reads whole."""
+    tensors = map(facts.tensor, op.operands) if work and work.product else ()
+    return sum(tensor.nbytes for tensor in tensors if tensor)

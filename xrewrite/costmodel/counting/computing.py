@@ -77,7 +77,8 @@ def _norm(op: OnnxOp, known: Known) -> Work[Dim]:
     shape = known.shape(op.output)
     first = 2 if isinstance(op, families.ChannelNormalization) else op.attr("axis", -1)
     each = 4 if "RMS" in op.key or "Simplified" in op.key else 7
-    return streaming(op, known, Kind.NORM, each * product(shape), rows=_rows(shape, first))
+    kind = Kind.SKIP_NORM if op.key.endswith("SkipLayerNormalization") else Kind.NORM
+    return streaming(op, known, kind, each * product(shape), rows=_rows(shape, first))
 
 
 @work_rule(*microsoft("EmbedLayerNormalization"))

@@ -62,6 +62,11 @@ def _transpose(op: ops.TransposeOp, known: Known) -> Work[Dim]:
     return copying(Kind.TRANSPOSE, op.output, known, product(shape[axis] for axis in order))
 
 
+def reordering(image: SSAValue, known: Known) -> Work[Dim]:
+    """What a runtime does to an image before and after a direct convolution."""
+    return copying(Kind.TRANSPOSE, image, known, size_of(image, known))
+
+
 @work_rule("DepthToSpace", "SpaceToDepth", "Col2Im", "MaxUnpool")
 def _shuffle(op: OnnxOp, known: Known) -> Work[Dim]:
     return copying(Kind.TRANSPOSE, op.output, known, size_of(op.output, known))

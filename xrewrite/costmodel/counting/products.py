@@ -15,6 +15,7 @@ from xrewrite.costmodel.counting.rules import (
 )
 from xrewrite.costmodel.work import Kind, Work
 from xrewrite.dialects.onnx.base import OnnxOp
+from xrewrite.dialects.xrw import AttentionOp
 
 _BIAS_INPUT = {
     **dict.fromkeys(["Gemm", "Conv", "ConvTranspose", *microsoft("FusedGemm FusedConv")], 2),
@@ -83,10 +84,10 @@ def _convolution(op: OnnxOp, known: Known) -> Work[Dim]:
     columns, depth = (taps, first // groups) if transposed else (first // groups, taps)
     if second == 1 and groups > 1:
         kind = Kind.DEPTHWISE
+    elif len(window) != 2 or transposed:
+        kind = Kind.UNFOLDED_CONVOLUTION
     else:
-        kind = (
-            Kind.CONVOLUTION if len(window) == 2 and not transposed else Kind.UNFOLDED_CONVOLUTION
-        )
+        kind = Kind.POINTWISE_CONVOLUTION if window == [1, 1] else Kind.CONVOLUTION
     return _product(op, known, kind, (groups, batch * product(places), columns, depth))
 
 
@@ -120,6 +121,16 @@ def _past(op: OnnxOp, known: Known, index: int) -> Dim:
     return known.shape(op.input(index))[-2] if op.input(index) else 0
 
 
+@work_rule(AttentionOp)
+def _our_attention(op: AttentionOp, known: Known) -> Work[Dim]:
+    *batch, heads, queries, _ = (1, *known.shape(op.output))
+    query, key, value = map(known.shape, op.operands[:3])
+    groups = key[-3] if op.enable_gqa else heads
+    qkv = [(product(batch), heads, queries, query[-1])]
+    qkv += ((product(batch), groups, key[-2], shape[-1]) for shape in (key, value))
+    return _attention(op, known, qkv, 0, bool(op.is_causal), -1, [3, 4])
+
+
 @work_rule("Attention")
 def _standard_attention(op: OnnxOp, known: Known) -> Work[Dim]:
     heads = op.attr("q_num_heads"), *[op.attr("kv_num_heads")] * 2
@@ -135,7 +146,8 @@ def _multi_head_attention(op: OnnxOp, known: Known) -> Work[Dim]:
     else:
         qkv = [_by_head(known.shape(op.input(i)), op.attr("num_heads")) for i in range(3)]
     causal = bool(op.attr("unidirectional"))
-    return _attention(op, known, qkv, _past(op, known, 6), causal, -1, [4, 5])
+    work = _attention(op, known, qkv, _past(op, known, 6), causal, -1, [4, 5])
+    return work._replace(kind=Kind.MULTI_HEAD_ATTENTION)
 
 
 @work_rule(*microsoft("GroupQueryAttention"))
@@ -144,7 +156,8 @@ def _group_query_attention(op: OnnxOp, known: Known) -> Work[Dim]:
     length = known.shape(op.input(1) or op.input(0))[1]
     key = (query[0], op.attr("kv_num_heads"), length, query[3])
     causal, left = bool(op.attr("causal", 1)), op.attr("local_window_size", 0) - 1
-    return _attention(op, known, [query, key, key], _past(op, known, 3), causal, left, [10])
+    work = _attention(op, known, [query, key, key], _past(op, known, 3), causal, left, [10])
+    return work._replace(kind=Kind.GROUP_QUERY_ATTENTION)
 
 
 @work_rule(*microsoft("Attention"))

@@ -2,12 +2,7 @@
 
 from dataclasses import dataclass
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
-
-from xrewrite.rewrites.rules import RuleSet
-from xrewrite.rewrites.settings import settings_of
+from xrewrite.rewrites.rules import RulePass, RuleSet
 from xrewrite.rewrites.simplify import (
     affine,
     constants,
@@ -40,11 +35,8 @@ CANONICALIZATION = RuleSet(
 
 
 @dataclass(frozen=True)
-class SimplifyPass(ModulePass):
+class SimplifyPass(RulePass):
     """Fold constants, and remove shape arithmetic, duplicates and no-ops."""
 
     name = "simplify"
     rules = RULES.rules
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        RULES.run(op, settings_of(ctx))

@@ -1,0 +1,1 @@
+"""Attention: recognized once, as `xrw.attention`, and then lowered for a runtime."""

@@ -1,0 +1,83 @@
+"""Choosing, by cost, the ONNX ops that an attention runs as."""
+
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
+
+from xrewrite.analysis.facts import UNDECIDED
+from xrewrite.dialects.onnx import families
+from xrewrite.dialects.onnx.base import OnnxOp
+from xrewrite.dialects.onnx.structure import NoValueOp
+from xrewrite.dialects.xrw import AttentionOp
+from xrewrite.rewrites.attention import heads, kernels
+from xrewrite.rewrites.attention.plain import Operands, plain_ops
+from xrewrite.rewrites.editor import Editor
+from xrewrite.rewrites.profit import Replacements, Trial
+from xrewrite.rewrites.reshaping import reshaped, transposed
+
+
+class Form(NamedTuple):
+    name: str
+    build: Callable[[AttentionOp, Operands, Editor], list[SSAValue]]
+    groups_queries: bool = False
+
+    def results(self, op: AttentionOp, editor: Editor) -> list[SSAValue]:
+        operands = Operands.of(op, editor)
+        if not self.groups_queries:
+            return self.build(op, operands, editor)
+        results = self.build(op, operands.grouped(editor), editor)
+        shapes = map(editor.facts.known.shape, op.results)
+        return [
+            reshaped(new, shape, op.operands[:3], editor) for new, shape in zip(results, shapes)
+        ]
+
+
+PLAIN = Form("plain ops", plain_ops)
+_FORMS = (
+    PLAIN,
+    Form("plain ops with grouped queries", plain_ops, True),
+    Form("Attention", kernels.standard_by_token),
+    Form("Attention by head", kernels.standard_by_head),
+    Form("Attention with grouped queries", kernels.standard_by_head, True),
+    Form("MultiHeadAttention", kernels.multi_head),
+    Form("GroupQueryAttention", kernels.group_query),
+)
+
+
+def replacements(old: OnnxOp, results: Sequence[SSAValue], editor: Editor) -> Replacements:
+    """`old` by `results`. If ops then merge its heads, those: a kernel may do their work."""
+    swap = heads.merging_reader(old.output, editor) if len(results) == 1 else None
+    if swap is None:
+        return [(old, results)]
+    by_token = transposed(results[0], swap.permutation(4), editor)
+    if merge := editor.exclusive_reader(swap.output, families.Reshaping):
+        with suppress(*UNDECIDED):
+            return [
+                (merge, [reshaped(by_token, editor.facts.known.shape(merge.output), [], editor)])
+            ]
+    return [(swap, [by_token])]
+
+
+def cheapest_form(op: AttentionOp, old: OnnxOp, editor: Editor) -> Form:
+    """For `op`, which takes the place of `old`. Layers are alike, so each kind is costed once."""
+    if (key := _kind(op, old, editor)) not in editor.memo:
+        ratios: dict[Form, float] = {}
+        for form in _FORMS:
+            if form.groups_queries and (not op.enable_gqa or op.dropout_mask):
+                continue
+            with suppress(*UNDECIDED), Trial(editor) as trial:
+                results = form.results(op, editor)
+                leaving = [] if op is old else [(op, [])]  # or it would hold on to its operands
+                if comparison := trial.compare([*replacements(old, results, editor), *leaving]):
+                    ratios[form] = comparison.ratio
+        editor.memo[key] = min(ratios, key=ratios.__getitem__, default=PLAIN)
+    return editor.memo[key]
+
+
+def _kind(op: AttentionOp, old: OnnxOp, editor: Editor) -> Hashable:
+    facts, values = editor.facts, [v for v in op.operands if not isinstance(v.owner, NoValueOp)]
+    operands = tuple((facts.element(v), facts.shape(v), type(v.owner)) for v in values)
+    is_merged = heads.merging_reader(old.output, editor) is not None
+    return operands, op.mask, frozenset(op.properties.items()), len(op.results), is_merged

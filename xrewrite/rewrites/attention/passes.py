@@ -1,0 +1,102 @@
+"""`--attention-fuse` and `--attention-decompose`, and the rules that end in ONNX ops."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from xrewrite.analysis.attention import Attention, NotAttentionError, attention_at
+from xrewrite.dialects.onnx import ops
+from xrewrite.dialects.onnx.base import OnnxOp
+from xrewrite.dialects.xrw import AttentionOp
+from xrewrite.rewrites.attention import importing
+from xrewrite.rewrites.attention.lowering import PLAIN, cheapest_form, replacements
+from xrewrite.rewrites.attention.recognizing import build_attention, replace_attention
+from xrewrite.rewrites.editor import Editor
+from xrewrite.rewrites.profit import Trial, released
+from xrewrite.rewrites.rules import Declined, Done, Outcome, RulePass, RuleSet, rule
+from xrewrite.rewrites.settings import settings_of
+
+
+def _found(op: ops.MatMulOp, editor: Editor) -> Attention | None:
+    found = attention_at(op, editor.facts)
+    if found and editor.settings.keep:
+        gone = released([op.x] * (1 + found.returns_weights), editor)
+        if found.scores not in gone:
+            raise NotAttentionError("one of its nodes is to be kept")
+    return found
+
+
+@rule(ops.MatMulOp)
+def fuse_attention(op: ops.MatMulOp, editor: Editor) -> Outcome:
+    """Softmax(scale * q @ k + mask) @ v -> xrw.attention"""
+    with Trial(editor):
+        try:
+            if (found := _found(op, editor)) is None:
+                return None
+            replace_attention(found, build_attention(found, editor)[1], editor)
+        except NotAttentionError as error:
+            return Declined(str(error))
+        return Done()
+
+
+@rule(ops.MatMulOp)
+def faster_attention(op: ops.MatMulOp, editor: Editor) -> Outcome:
+    """Softmax(scale * q @ k + mask) @ v -> the cheapest ONNX ops for it, if those are cheaper"""
+    with Trial(editor) as trial:
+        try:
+            if (found := _found(op, editor)) is None:
+                return None
+            fused, _ = build_attention(found, editor)
+        except NotAttentionError as error:
+            return Declined(str(error))
+        if found.returns_weights or found.regroups:
+            return Declined("no kernel returns weights or reshapes its scores")
+        form = cheapest_form(fused, op, editor)
+        outcome = trial.conclude(replacements(op, form.results(fused, editor), editor))
+        return type(outcome)(f"as {form.name}, {outcome[0]}", outcome.comparison)
+
+
+def _used(op: OnnxOp, values: list[SSAValue]) -> list[SSAValue | None]:
+    return [value if result.first_use else None for result, value in zip(op.results, values)]
+
+
+@rule(AttentionOp)
+def decompose_attention(op: AttentionOp, editor: Editor) -> Outcome:
+    """xrw.attention -> MatMul, Softmax and the like"""
+    with Trial(editor):
+        editor.replace(op, _used(op, PLAIN.results(op, editor)))
+        return Done()
+
+
+@rule(AttentionOp)
+def lower_attention(op: AttentionOp, editor: Editor) -> Outcome:
+    """xrw.attention -> plain ops, Attention, MultiHeadAttention or GroupQueryAttention, by cost"""
+    form = cheapest_form(op, op, editor)
+    with Trial(editor) as trial:
+        trial.conclude(replacements(op, form.results(op, editor), editor), forced=True)
+        return Done(f"as {form.name}")
+
+
+@dataclass(frozen=True)
+class AttentionFusePass(RulePass):
+    """Recognize attention, however it is spelled, as `xrw.attention`."""
+
+    name = "attention-fuse"
+    rules = (fuse_attention, faster_attention, *importing.RULES)
+
+    only_if_faster: bool = False
+    """Go straight on to ONNX ops, and only where those are cheaper than what is there."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        rules = [faster_attention] if self.only_if_faster else [fuse_attention, *importing.RULES]
+        RuleSet(rules).run(op, settings_of(ctx), settled=True)
+
+
+@dataclass(frozen=True)
+class AttentionDecomposePass(RulePass):
+    """Expand `xrw.attention` into plain ONNX ops."""
+
+    name = "attention-decompose"
+    rules = (decompose_attention,)

@@ -1,0 +1,95 @@
+"""Products as convolutions, which onnxruntime runs faster where there are few rows.
+
+Its matrix kernel waits for each panel of a weight to arrive from memory, and then computes. Its
+kernel for 1x1 convolutions computes while the weight streams in, and adds the bias in passing.
+"""
+
+from collections.abc import Callable
+
+from xdsl.ir import SSAValue
+
+from xrewrite.analysis.idioms import other_operand
+from xrewrite.dialects.onnx import families, ops
+from xrewrite.dialects.onnx.base import OnnxOp, producer
+from xrewrite.dialects.onnx.elements import FLOAT
+from xrewrite.dialects.onnx.structure import ConstantOp
+from xrewrite.dialects.onnx.tensors import Computed
+from xrewrite.rewrites.editor import Editor
+from xrewrite.rewrites.kernel_select.convolutions import CHANNEL_BLOCK
+from xrewrite.rewrites.kernel_select.layouts import cheaply_transposed, is_image
+from xrewrite.rewrites.profit import Trial, once
+from xrewrite.rewrites.reshaping import is_never_empty, sizes
+from xrewrite.rewrites.rules import Declined, Outcome, rule
+
+_TO_PLANES, _TO_PIXELS = (0, 3, 1, 2), (0, 2, 3, 1)
+
+
+def _pixels(x: SSAValue, width: int, editor: Editor) -> SSAValue:
+    """Each row of `x` as a pixel: [images, height, width, channels]."""
+    shape, source = editor.facts.known.shape(x), x
+    while view := producer(source, families.Reshaping):
+        own = editor.facts.shape(source := view.x) or ()
+        if (
+            len(own) == 4
+            and own[-1] == width
+            and is_never_empty(own[1:])
+            and is_image(source, editor)
+        ):
+            return source
+    if is_never_empty(shape):
+        return editor.build("Reshape", source, editor.ints([1, 1, -1, width]))
+
+    def build() -> SSAValue:
+        # A Conv takes an empty batch, but no empty image.
+        count = editor.build("ReduceProd", sizes(shape[:-1], [*editor.inputs, x], editor))
+        count = editor.build("Max", count, editor.ints([1]))
+        return editor.build("Concat", editor.ints([-1, 1]), count, editor.ints([width]), axis=0)
+
+    return editor.build("Reshape", source, _shared(("pixels", shape), editor, build))
+
+
+def _shared(key: object, editor: Editor, build: Callable[[], SSAValue]) -> SSAValue:
+    return once(editor.inputs[0], key, editor, build)
+
+
+def _with_bias(op: ops.MatMulOp | ops.GemmOp, editor: Editor) -> tuple[OnnxOp, SSAValue | None]:
+    """The last op of `x @ w + b`, and b."""
+    if isinstance(op, ops.MatMulOp) and (total := editor.exclusive_reader(op.output, ops.AddOp)):
+        tensor = editor.facts.tensor(bias := other_operand(total, op.output))
+        if tensor and tensor.shape == editor.facts.known.shape(op.output)[-1:]:
+            return total, bias
+    return op, op.input(2)
+
+
+@rule(ops.MatMulOp, ops.GemmOp)
+def product_as_conv(op: ops.MatMulOp | ops.GemmOp, editor: Editor) -> Outcome:
+    """x @ w + b -> Transpose(Conv(Transpose(x), w, b)), with each row as a pixel"""
+    if editor.settings.runtime != "onnxruntime" or editor.opset < 14:
+        return None
+    facts, constant = editor.facts, editor.exclusive(op.y, ConstantOp)
+    weight = constant and constant.tensor
+    if not weight or weight.element is not FLOAT or len(weight.shape) != 2 or not weight.size:
+        return None
+    if op.attr("alpha", 1) != 1 or op.attr("beta", 1) != 1 or op.attr("transA"):
+        return None
+    shape, (last, bias) = facts.known.shape(op.output), _with_bias(op, editor)
+    if len(shape) < 2 or (bias and (not facts.tensor(bias) or facts.shape(bias) != shape[-1:])):
+        return None
+    if any(size % CHANNEL_BLOCK for size in weight.shape):
+        return Declined(f"its channels don't fill blocks of {CHANNEL_BLOCK}")
+    if not op.attr("transB"):
+        source = weight
+        weight = Computed(FLOAT, source.shape[::-1], lambda: source.array().T, source.depth)
+    editor.at(last)
+    with Trial(editor) as trial:
+        planes = cheaply_transposed(_pixels(op.x, weight.shape[1], editor), _TO_PLANES, editor)
+        kernel = editor.constant(weight.reshaped((*weight.shape, 1, 1)))
+        pixels = editor.build(
+            "Transpose", editor.build("Conv", planes, kernel, bias), perm=_TO_PIXELS
+        )
+        target = _shared(shape, editor, lambda: sizes(shape, [*editor.inputs, op.x], editor))
+        result = editor.build("Reshape", pixels, target, allowzero=1)
+        return trial.conclude([(last, [result])])
+
+
+RULES = (product_as_conv,)
