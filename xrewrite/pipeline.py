@@ -1,14 +1,18 @@
 """The passes by name, each imported only when it is wanted, and how to run them."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.utils.exceptions import DiagnosticException
+from xdsl.utils.arg_spec import parse_pipeline
+from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException
 
-from xrewrite.errors import ModelError
+from xrewrite import extensions
+from xrewrite.errors import ModelError, UsageError
 
 if TYPE_CHECKING:
     from xrewrite.rewrites.rules import Rule
@@ -74,12 +78,56 @@ def all_rules() -> "Iterator[tuple[str, Rule]]":
     for name, entry in PASSES.items():
         for rule in getattr(entry(), "rules", ()):
             found.setdefault(rule.name, (name, rule))
+    found |= {rule.name: ("optimize", rule) for rule in extensions.rules()}
     return iter(found.values())
 
 
-def lowering() -> list[ModulePass]:
-    """What makes any module fit to be written as ONNX."""
-    return [PASSES[name]()() for name in ("lower-xrw", "legalize-onnx")]
+def build_passes(pipelines: Iterable[str | ModulePass]) -> list[ModulePass]:
+    """A text is a pipeline, as in `a,b{key=value}`."""
+    passes = []
+    for pipeline in pipelines:
+        if isinstance(pipeline, ModulePass):
+            passes.append(pipeline)
+            continue
+        # mlir-opt wraps pipelines in anchors, and allows spaces after commas.
+        text = pipeline.strip()
+        while anchored := re.fullmatch(r"(?:builtin\.module|func\.func)\((.*)\)", text, re.DOTALL):
+            text = anchored[1].strip()
+        text = re.sub(r'("[^"]*")|\s*(,)\s*', r"\1\2", text)
+        try:
+            passes += (_factory(spec.name)().from_spec(spec) for spec in parse_pipeline(text))
+        except (ArgSpecParseError, ValueError) as error:
+            cause = str(error).strip().splitlines()[-1].strip()
+            raise UsageError(f"bad pass or option in {pipeline!r}: {cause}") from None
+    return passes
+
+
+def _factory(name: str) -> PassFactory:
+    if name in PASSES:
+        return PASSES[name]
+    from xdsl.universe import Universe
+
+    if (factory := Universe.get_multiverse().all_passes.get(name)) is None:
+        raise ValueError(f"there is no pass {name!r}")
+    return factory
+
+
+def check_settings(settings: "Settings", module: ModuleOp | None = None) -> None:
+    """A name that is mistyped is an error, even if no pass would ask for it."""
+    from xrewrite.rewrites.settings import RUNTIMES
+
+    if settings.runtime not in RUNTIMES:
+        raise UsageError(f"the runtime must be one of {', '.join(RUNTIMES)}")
+    if settings.hardware_name != "cpu":
+        _ = settings.hardware
+    if settings.skip:
+        rules = (*settings.rules, *(rule for _, rule in all_rules()))
+        if unknown := settings.skip - {*PASSES, *(rule.name for rule in rules)}:
+            raise UsageError(
+                f"--skip: there is no pass or rule {min(unknown)!r} (see --list-rules)"
+            )
+    if module is not None and (missing := settings.missing_from(module)):
+        raise UsageError(f"--keep: there is no node {min(missing)!r}")
 
 
 def make_context(settings: "Settings", allow_unregistered: bool = False) -> "SettingsContext":
@@ -97,11 +145,24 @@ def make_context(settings: "Settings", allow_unregistered: bool = False) -> "Set
     return context
 
 
+def run_pass(context: Context, step: ModulePass, module: ModuleOp) -> None:
+    try:
+        step.apply(context, module)
+        if step.name not in PASSES:  # the tests verify after ours
+            module.verify()
+    except DiagnosticException as error:
+        raise ModelError(f"{step.name} failed: {error}") from None
+
+
 def run_passes(context: "SettingsContext", passes: Iterable[ModulePass], module: ModuleOp) -> None:
     for step in passes:
-        try:
-            step.apply(context, module)
-            if step.name not in PASSES:  # the tests verify after ours
-                module.verify()
-        except DiagnosticException as error:
-            raise ModelError(f"{step.name} failed: {error}") from None
+        if step.name not in context.settings.skip:
+            run_pass(context, step, module)
+
+
+def lower(context: Context, module: ModuleOp, *, is_from_onnx: bool = False) -> None:
+    """Make any module fit to be written as ONNX."""
+    has_own_ops = any(op.name.startswith("xrw.") for op in module.walk())
+    names = ["legalize-onnx"] * (not is_from_onnx) + ["lower-xrw"] * has_own_ops
+    for name in names:
+        run_pass(context, PASSES[name]()(), module)

@@ -93,11 +93,11 @@ def assert_same_values(before, after, tolerance=1e-4):
         assert compared
 
 
-def assert_equivalent(before, after):
+def assert_equivalent(before, after, spare_bytes=512):
     onnx.checker.check_model(after, full_check=True)
     assert after.graph.input == before.graph.input
     assert after.graph.output == before.graph.output
     for field in ("doc_string", "domain", "model_version", "metadata_props"):
         assert getattr(after, field) == getattr(before, field)
-    assert after.ByteSize() <= before.ByteSize() * 1.1 + 512
+    assert after.ByteSize() <= before.ByteSize() * 1.1 + spare_bytes
     assert_same_values(before, after)

@@ -9,6 +9,10 @@ PIPELINES = [
     "--concat-fuse",
     "--concat-fuse=policy=strict --hardware h100-sxm",
     "--slice-hoist",
+    "--attention-fuse",
+    "-O",
+    "-O --runtime onnxruntime",
+    "-O --hardware h100-sxm",
     "-p canonicalize,cse,dce",
 ]
 
@@ -18,3 +22,21 @@ PIPELINES = [
 def test_hazard(path, flags):
     model = parse(path.read_text())
     assert_equivalent(model, rewrite(model, *flags.split()))
+
+
+@pytest.mark.parametrize("runtime", ["portable", "onnxruntime"])
+@pytest.mark.parametrize(
+    "path", [p for p in HAZARDS if "random" not in p.stem], ids=lambda path: path.stem
+)
+def test_newer_opset(path, runtime):
+    """onnxruntime has no random ops in it."""
+    model = parse(path.read_text())
+    flags = "--opset", "23", "--attention-fuse", "--runtime", runtime
+    assert_equivalent(model, rewrite(model, *flags))
+
+
+@pytest.mark.parametrize("runtime", ["portable", "onnxruntime"])
+@pytest.mark.parametrize("path", HAZARDS, ids=lambda path: path.stem)
+def test_a_second_run_changes_nothing(path, runtime):
+    once = rewrite(parse(path.read_text()), "-O", "--runtime", runtime)
+    assert rewrite(once, "-O", "--runtime", runtime) == once

@@ -24,7 +24,7 @@ def cases(suffix, separator):
 @pytest.mark.parametrize(("text", "flags"), list(cases("onnxtxt", "# -----")))
 def test_onnx_text(text, flags):
     model = parse(text)
-    assert_equivalent(model, rewrite(model, *flags))
+    assert_equivalent(model, rewrite(model, *flags), spare_bytes=2048)
 
 
 @pytest.mark.parametrize(("text", "flags"), list(cases("mlir", "// -----")))

@@ -14,7 +14,7 @@ from xrewrite.dialects.onnx import graphs
 from xrewrite.dialects.onnx.structure import yielded
 from xrewrite.formats import loading
 
-PIPELINES = ["--simplify"]
+PIPELINES = ["--simplify", "-O", "-O --runtime onnxruntime"]
 
 
 @pytest.fixture(scope="module")

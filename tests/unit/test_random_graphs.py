@@ -18,6 +18,8 @@ PIPELINES = (
     ["--infer-shapes", "--simplify", "--scale-fold", "--simplify"],
     ["--slice-hoist", "--concat-fuse"],
     ["--concat-fuse=policy=strict", "--hardware", "h100-sxm", "--slice-hoist"],
+    ["-O"],
+    ["-O", "--runtime", "onnxruntime"],
     ["-p", "canonicalize,cse,dce"],
 )
 

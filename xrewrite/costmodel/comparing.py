@@ -12,7 +12,7 @@ from xrewrite.analysis.facts import Facts
 from xrewrite.costmodel.counting import weight_bytes, work_of
 from xrewrite.costmodel.hardware import Hardware
 from xrewrite.costmodel.predictor import predict
-from xrewrite.costmodel.runtime_fusion import strided_views
+from xrewrite.costmodel.runtime_fusion import reordering_of, strided_views
 from xrewrite.costmodel.sizes import Assumption, Sizes
 from xrewrite.costmodel.work import Kind, Work, evaluated
 from xrewrite.dialects.onnx.graphs import is_node
@@ -97,11 +97,16 @@ class CostModel:
         for kernel in kernels if self.hardware.strided_views else ():
             views.update(strided_views(kernel) if isinstance(kernel, Operation) else ())
         for kernel in (k for each in kernels if each not in views for k in _run_by(each)):
-            work = kernel if isinstance(kernel, Work) else work_of(kernel, self.facts)
+            work = kernel if isinstance(kernel, Work) else self._work(kernel)
             if work is None:
                 return None
-            if self._is_cold and isinstance(kernel, Operation):
-                work = work._replace(cold_bytes=weight_bytes(kernel, work, self.facts))
             for index, sizes in enumerate(self._sizes):
                 totals[index] += predict(evaluated(work, sizes), self.hardware).seconds
         return totals
+
+    def _work(self, op: Operation) -> Work[Dim] | None:
+        reordering = reordering_of(op, self.facts) if self.hardware.runtime_fuses else None
+        work = reordering or work_of(op, self.facts)
+        if work is not None and self._is_cold:
+            return work._replace(cold_bytes=weight_bytes(op, work, self.facts))
+        return work

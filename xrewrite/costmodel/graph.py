@@ -9,6 +9,7 @@ from itertools import accumulate
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from xrewrite import extensions
 from xrewrite.analysis import dims
 from xrewrite.analysis.dims import Dim
 from xrewrite.analysis.facts import Facts
@@ -24,7 +25,7 @@ from xrewrite.dialects.onnx import families, graphs
 from xrewrite.dialects.onnx.attributes import to_python
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import INT64
-from xrewrite.dialects.onnx.structure import ConstantOp, IfOp, LoopOp, ScanOp
+from xrewrite.dialects.onnx.structure import ConstantOp, CustomOp, IfOp, LoopOp, ScanOp
 from xrewrite.dialects.onnx.tensors import Tensor
 
 
@@ -32,6 +33,8 @@ class GraphCost:
     def __init__(self, module: ModuleOp, hardware: Hardware) -> None:
         self.module, self.hardware = module, hardware
         self.body = graphs.main_graph(module).body.blocks[0]
+        if any(type(op) is CustomOp for op in self.body.walk()):
+            extensions.installed()
         self.facts = Facts()
         self.facts.settle(module)
         self.works = {op: work_of(op, self.facts) for op in self.body.walk() if graphs.is_node(op)}
@@ -65,6 +68,12 @@ class GraphCost:
             for field in ("flops", "matrix_flops", "bytes"):
                 estimate.formulas |= _formula(field, (getattr(w, field) for w in works), sizes)
         return estimate
+
+    def dimension_names(self) -> set[str]:
+        """Those that `estimate` takes sizes for."""
+        sizes, inputs = Sizes(self.module, self.facts, {}), graphs.signature_of(self.body).inputs
+        names = {name for info in inputs for _, name in info.dim_names}
+        return {*names, *sizes.output_dims, *(origin.name for origin in sizes.origins.values())}
 
     def _costs(self, block: Block, sizes: Sizes) -> Iterator[Cost | Unknown]:
         for op in filter(self.works.__contains__, block.ops):

@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from xrewrite import extensions
 from xrewrite.atomic import replacing
 from xrewrite.costmodel.work import Kind
 from xrewrite.errors import ModelError, UsageError, located
@@ -168,12 +169,15 @@ _BORROWED = (
 
 
 def load_hardware(name_or_path: str) -> Hardware:
-    """A shipped profile, or else the one in a file."""
+    """A profile that is shipped or that an extension adds, or else the one in a file."""
     path = _PROFILES / f"{name_or_path}.toml" if name_or_path in SHIPPED else Path(name_or_path)
     if not path.suffix and len(path.parts) < 2 and not os.path.isfile(path):
-        raise UsageError(
-            f"unknown hardware {name_or_path!r}: give a TOML file or one of {', '.join(SHIPPED)}"
-        )
+        if name_or_path not in (added := extensions.profiles()):
+            names = ", ".join([*SHIPPED, *added])
+            raise UsageError(
+                f"unknown hardware {name_or_path!r}: give a TOML file or one of {names}"
+            )
+        path = added[name_or_path]
     with located(path):
         try:
             document = tomllib.loads(path.read_text(encoding="utf-8-sig"))

@@ -7,12 +7,15 @@ from xrewrite.analysis.dims import Dim, product
 from xrewrite.analysis.facts import Facts
 from xrewrite.analysis.uses import only_reader
 from xrewrite.costmodel.counting import work_of
+from xrewrite.costmodel.counting.moving import reordering
 from xrewrite.costmodel.work import Kind, Work
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
 from xrewrite.dialects.onnx.structure import ConstantOp
 
 Kernels = dict[Operation, Work[Dim] | None]
+
+TO_PLANES, TO_PIXELS = (0, 3, 1, 2), (0, 2, 3, 1)
 
 _EPILOGUES = {
     "Conv": ("Add", "BatchNormalization", "Clip", "HardSigmoid", "LeakyRelu", "Relu", "Sigmoid"),
@@ -36,9 +39,20 @@ def fused_kernels(block: Block, facts: Facts) -> Kernels:
             while follower and follower.key in _EPILOGUES[op.key] and follower not in kernels:
                 kernels[follower] = None
                 follower = only_reader(follower.output, OnnxOp)
+        elif work := reordering_of(op, facts):
+            kernels[op] = work
         elif _scales_a_product(op, facts) or _changes_nothing(op, facts):
             kernels.setdefault(op, None)
     return kernels
+
+
+def reordering_of(op: Operation, facts: Facts) -> Work[Dim] | None:
+    """A Transpose between channels-last and a Conv is done by the runtime's own reordering."""
+    if not isinstance(op, ops.TransposeOp) or facts.shape(op.x) is None:
+        return None
+    is_entry = op.perm == TO_PLANES and any(type(u.operation) is ops.ConvOp for u in op.output.uses)
+    is_exit = op.perm == TO_PIXELS and producer(op.x, ops.ConvOp)
+    return reordering(op.x, facts.known) if (is_entry or is_exit) and facts.element(op.x) else None
 
 
 def strided_views(concat: Operation) -> set[Operation]:

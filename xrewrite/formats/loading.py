@@ -1,9 +1,10 @@
 """Reading a model in any format."""
 
+import dataclasses
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -12,6 +13,9 @@ from xdsl.utils.exceptions import DiagnosticException
 from xrewrite.dialects.onnx.files import DataFile
 from xrewrite.errors import ModelError, UsageError, located
 from xrewrite.formats import text
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 
 class Format(Enum):
@@ -115,3 +119,14 @@ def deserialize(serialized: bytes, path: Path, own_file: DataFile | None = None)
     except DiagnosticException as error:
         raise ModelError(str(error)) from None
     return Model(module, path, frozenset(file.path for file in tensors.data_files.values()))
+
+
+def adopt(proto: "ModelProto") -> Model:
+    """A model that is in memory. Any external data is looked for in the current folder."""
+    from google.protobuf.message import EncodeError
+
+    try:
+        serialized = proto.SerializeToString()
+    except (ValueError, EncodeError):
+        raise ModelError("a ModelProto above 2 GB must be saved, and given as a path") from None
+    return dataclasses.replace(deserialize(serialized, Path("model.onnx")), path=None)

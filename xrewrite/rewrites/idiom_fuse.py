@@ -48,6 +48,8 @@ def fuse_gate(op: OnnxOp, editor: Editor) -> Outcome:
         return None
     if declined := _obstacle(gate.x, gate.output, _FIRST_OPSETS[gate.name], editor):
         return declined
+    if gate.name == "SiLU" and not editor.settings.fused_kernels:
+        return Declined("onnxruntime has no kernel for Swish, and fuses these ops itself")
     editor.at(last := gate.ops[-1])
     with Trial(editor) as trial:
         if gate.name == "SiLU":

@@ -15,7 +15,7 @@ from xrewrite.analysis.facts import Facts
 from xrewrite.dialects.onnx import families, graphs, ops
 from xrewrite.dialects.onnx.attributes import from_python
 from xrewrite.dialects.onnx.base import KNOWN_OPSETS, OPSETS, OnnxOp, opset_of, opsets_of
-from xrewrite.dialects.onnx.catalog import op_class
+from xrewrite.dialects.onnx.catalog import BY_OP_TYPE, has_old_spellings, op_class
 from xrewrite.dialects.onnx.elements import FLOAT
 from xrewrite.dialects.onnx.structure import CustomOp
 from xrewrite.rewrites.editor import Editor
@@ -137,10 +137,20 @@ def old_resize(op: OnnxOp, editor: Editor) -> Outcome:
 SPELLING_RULES = (attribute_as_input, count_outputs, flattening_softmax, newer_spelling)
 
 
+_CHANGED = (
+    *("AveragePool", "BatchNormalization", "Dropout", "Hardmax", "LogSoftmax", "RoiAlign"),
+    *("Scan", "Scatter", "Slice", "TopK"),
+)
+"""The ops that some opset changed, beyond those that onnx-mlir has old spellings for."""
+
+
 def _obstacles(op: OnnxOp, facts: Facts) -> Iterator[tuple[int, str]]:
     """The opsets in which `op` has no spelling with just its meaning, each with the reason."""
     if isinstance(op, CustomOp) and op.domain_name in ("", "ai.onnx"):
-        yield opset_of(op) + 1, "its meaning in other opsets is not known"
+        # Such as an op in a function, whose attributes only the caller gives.
+        name = op.function_name
+        if name not in BY_OP_TYPE or has_old_spellings(name) or name in _CHANGED:
+            yield opset_of(op) + 1, "its meaning in other opsets is not known"
     match op.op_type:
         case "Scan":
             yield 9, "it has a batch axis"
@@ -202,6 +212,7 @@ def raise_opset(module: ModuleOp, opset: int, settings: Settings) -> None:
             f"the model has opset {current}, and can go up to {KNOWN_OPSETS[-1]} but not to {opset}"
         )
     # Each op is respelled, whatever the user would rather keep or skip.
+    journal = settings.journal
     settings = dataclasses.replace(settings, skip=frozenset(), keep=frozenset(), journal=Journal())
     editor = editor_for(module, settings)
     if reason := why_not_raise(module, opset, editor.facts):
@@ -214,3 +225,5 @@ def raise_opset(module: ModuleOp, opset: int, settings: Settings) -> None:
         scope.attributes[OPSETS] = DictionaryAttr({k: from_python(v) for k, v in versions.items()})
     module.attributes[graphs.IR_VERSION] = from_python(version)
     RuleSet([*SPELLING_RULES, dropped_attribute, old_resize]).run(module, settings)
+    if opset != current:
+        journal.applied(RaiseOpsetPass.name, None, f"from {current} to {opset}")

@@ -7,6 +7,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from xrewrite import extensions
 from xrewrite.analysis.facts import Facts
 from xrewrite.analysis.idioms import idiom_at
 from xrewrite.dialects.onnx.base import KNOWN_OPSETS, OnnxOp, opset_of
@@ -16,6 +17,7 @@ from xrewrite.rewrites.concat_fuse import ConcatFusePass
 from xrewrite.rewrites.idiom_fuse import IdiomFusePass
 from xrewrite.rewrites.kernel_select import KernelSelectPass
 from xrewrite.rewrites.opsets import raise_opset, why_not_raise
+from xrewrite.rewrites.rules import RuleSet
 from xrewrite.rewrites.scale_fold import ScaleFoldPass
 from xrewrite.rewrites.settings import Settings, SettingsContext, settings_of
 from xrewrite.rewrites.simplify import SimplifyPass
@@ -51,10 +53,20 @@ class _NewerOpsPass(ModulePass):
             raise_opset(op, opset, settings)
 
 
+@dataclass(frozen=True)
+class _ExtraRulesPass(ModulePass):
+    name = "extensions"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if rules := [*extensions.rules(), *(settings := settings_of(ctx)).rules]:
+            RuleSet(rules).run(op, settings)
+
+
 def _order(settings: Settings) -> list[ModulePass]:
     """First what removes work, and needs to see plain ops. Then what picks kernels."""
     return [
-        *(SimplifyPass(), ScaleFoldPass(), SliceHoistPass(), BiasFoldPass(), ConcatFusePass()),
+        *(SimplifyPass(), _ExtraRulesPass(), ScaleFoldPass()),
+        *(SliceHoistPass(), BiasFoldPass(), ConcatFusePass()),
         *(_NewerOpsPass(), IdiomFusePass()),
         *(AttentionFusePass(only_if_faster=not settings.fused_kernels), KernelSelectPass()),
     ]
@@ -70,6 +82,7 @@ class OptimizePass(ModulePass):
         # One set of facts for all: a rewrite may remove the op that proved a dimension positive.
         settings = dataclasses.replace(settings_of(ctx), facts=(facts := Facts()))
         context, journal = SettingsContext(settings=settings), settings.journal
+        extensions.installed()  # they may know the shapes of more ops
         facts.settle(op)
         passes = [step for step in _order(settings) if step.name not in settings.skip]
         seen = dict.fromkeys(passes, -1)

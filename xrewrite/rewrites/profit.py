@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 Replacements = Sequence[tuple[OnnxOp, Sequence[SSAValue | None]]]
 
-_AMORTIZED = "amortized"
+_WAIVED = "waived"
 
 
 def released(
@@ -56,7 +56,7 @@ class Trial:
     def kernels(self, results: Sequence[SSAValue]) -> list[Operation]:
         """The new nodes that `results` need. Any others are erased."""
         self._erase_unused({value.owner for value in results})
-        free = self.editor.memo.get(_AMORTIZED, ())
+        free = self.editor.memo.get(_WAIVED, ())
         return [op for op in self.editor.built[self.start :] if is_node(op) and op not in free]
 
     def _erase_unused(self, needed: set[object]) -> None:
@@ -111,5 +111,10 @@ def once(source: SSAValue, key: Hashable, editor: Editor, build: Callable[[], T]
     result = build()
     editor.memo[source, key] = result, editor.built[start:]
     if is_shared:
-        editor.memo.setdefault(_AMORTIZED, set()).update(editor.built[start:])
+        waive(editor.built[start:], editor)
     return result
+
+
+def waive(ops: Iterable[object], editor: Editor) -> None:
+    """Charge no trial for these ops: many share them, or a later rewrite cancels them."""
+    editor.memo.setdefault(_WAIVED, set()).update(ops)

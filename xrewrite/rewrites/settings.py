@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
 
 from xrewrite.dialects.onnx.base import OnnxOp
 
@@ -14,8 +15,10 @@ if TYPE_CHECKING:
     from xrewrite.analysis.facts import Facts
     from xrewrite.costmodel.comparing import Comparison
     from xrewrite.costmodel.hardware import Hardware
+    from xrewrite.rewrites.rules import Rule
 
 Runtime = Literal["portable", "onnxruntime"]
+RUNTIMES = get_args(Runtime)
 
 
 class Event(NamedTuple):
@@ -37,10 +40,12 @@ class Journal:
         return iter(self._events.values())
 
     def applied(
-        self, rule: str, op: OnnxOp, detail: str = "", comparison: "Comparison | None" = None
+        self, rule: str, op: OnnxOp | None, detail: str = "", comparison: "Comparison | None" = None
     ) -> None:
         self._events.pop((rule, op), None)
-        self._events[object()] = Event(rule, op.describe(), True, detail, comparison)
+        self._events[object()] = Event(
+            rule, op.describe() if op else "the model", True, detail, comparison
+        )
         self.changes += 1
 
     def declined(
@@ -64,6 +69,8 @@ class Settings:
     """A shipped profile, or a file."""
     runtime: Runtime = "portable"
     """For onnxruntime, the opset may be raised and its own ops may be used."""
+    rules: "tuple[Rule, ...]" = ()
+    """More rules for `-O`."""
     verdicts: Mapping[str, bool] = field(default_factory=dict)
     """By rule: what measuring has said of the rewrites that the cost model finds close."""
     fused_kernels: bool = True
@@ -85,6 +92,11 @@ class Settings:
             return False
         return not self.keep.isdisjoint(names_of(op))
 
+    def missing_from(self, module: ModuleOp) -> frozenset[str]:
+        """The nodes to be kept that `module` doesn't have."""
+        nodes = (op for op in module.walk() if isinstance(op, OnnxOp)) if self.keep else ()
+        return self.keep.difference(name for op in nodes for name in names_of(op))
+
 
 def names_of(op: OnnxOp) -> list[str]:
     hints = (f"%{result.name_hint}" for result in op.results if result.name_hint)
@@ -96,6 +108,10 @@ class SettingsContext(Context):
     """Carries settings to the passes, whose own fields are only their options."""
 
     settings: Settings = field(default_factory=Settings)
+
+    def quiet(self, **changes: Any) -> "SettingsContext":
+        """For a run on a copy, of which the journal is not to hear."""
+        return replace(self, settings=replace(self.settings, journal=Journal(), **changes))
 
 
 def settings_of(context: Context) -> Settings:

@@ -1,7 +1,8 @@
 """Making inputs that a model accepts."""
 
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from xrewrite.dialects.onnx.elements import BY_TYPE, Element
 from xrewrite.dialects.onnx.labels import ValueInfo
 from xrewrite.dialects.onnx.types import OptType, SeqType, split_tensor_type
 from xrewrite.errors import CheckError
-from xrewrite.runtime.session import Feed
+from xrewrite.runtime.session import Feed, RunError, Session
 
 
 class Sizes(NamedTuple):
@@ -133,6 +134,21 @@ class InputMaker:
                     pending += (result for result in op.results if result not in seen)
                     seen.update(op.results)
         return min((size for size in sizes if isinstance(size, int)), default=None)
+
+
+def fitting_feed(module: ModuleOp, choices: Sequence[Mapping[str, int]], session: Session) -> Feed:
+    """Inputs at the first choice of sizes that the model takes."""
+    failure = None
+    for sizes in choices:
+        for feed in chain.from_iterable(InputMaker(module, sizes).trials()):
+            try:
+                session.run(feed)
+            except RunError as error:
+                failure = failure or error
+            else:
+                return feed
+    assert failure is not None
+    raise failure
 
 
 def _tensor_parts(info: ValueInfo) -> tuple[Element, tuple[int | None, ...] | None]:

@@ -1,15 +1,14 @@
 """`--check`: compare a rewritten model with its original, and find the pass at fault."""
 
 import argparse
-import dataclasses
 from collections.abc import Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from xrewrite.errors import CheckError
-from xrewrite.pipeline import lowering, make_context, run_passes
-from xrewrite.rewrites.settings import Journal, SettingsContext
+from xrewrite.pipeline import lower, run_passes
+from xrewrite.rewrites.settings import SettingsContext
 from xrewrite.runtime.agreement import Difference
 from xrewrite.runtime.check import Baseline
 from xrewrite.runtime.inputs import read_inputs
@@ -27,7 +26,7 @@ def check(
     """`original` is used up."""
 
     def legal(module: ModuleOp) -> ModuleOp:
-        run_passes(context, lowering(), copy := module.clone())
+        lower(context.quiet(), copy := module.clone())
         return copy
 
     def fault(module: ModuleOp, *, report: bool = False) -> str | None:
@@ -46,7 +45,7 @@ def check(
         raise CheckError(f"{args.input}: {error}") from None
     if (found := fault(rewritten, report=True)) is None:
         return
-    replay = make_context(dataclasses.replace(context.settings, journal=Journal()))
+    replay = context.quiet()
     culprit = passes[-1].name if passes else "writing"
     for step in passes[:-1]:
         run_passes(replay, [step], original)

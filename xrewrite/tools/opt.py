@@ -1,24 +1,35 @@
 """`xrewrite-opt`."""
 
 import argparse
+import dataclasses
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import ModuleOp
 
 from xrewrite.dialects.onnx import graphs
-from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.errors import ModelError, UsageError, at, located
 from xrewrite.formats import loading
 from xrewrite.formats.loading import Format, Model
 from xrewrite.formats.saving import Writer
-from xrewrite.pipeline import PASSES, all_rules, lowering, make_context, run_passes
-from xrewrite.rewrites.settings import Settings, names_of
+from xrewrite.pipeline import (
+    all_rules,
+    build_passes,
+    check_settings,
+    lower,
+    make_context,
+    run_passes,
+)
+from xrewrite.rewrites.settings import Settings
 from xrewrite.tools import console
 from xrewrite.tools.console import format_bytes, plural, tell
-from xrewrite.tools.opt_arguments import PROGRAM, build_passes, parse_arguments
+from xrewrite.tools.opt_arguments import PROGRAM, parse_arguments
+
+if TYPE_CHECKING:
+    from xrewrite.tools.report import Report
 
 
 class _Command:
@@ -35,19 +46,19 @@ class _Command:
         self.writer = Writer(
             output_format, args.external_data, printing, console.emit_with_progress
         )
-        self.passes = [p for p in build_passes(args.pipelines) if p.name not in args.skip]
-        if args.opset is not None:
-            self.passes[:0] = build_passes([f"raise-opset{{to={args.opset}}}"])
+        raising = [] if args.opset is None else [f"raise-opset{{to={args.opset}}}"]
+        self.passes = build_passes([*raising, *args.pipelines])
         self.settings = Settings(
             skip=frozenset(args.skip),
             keep=frozenset(args.keep),
             dims=dict(args.dim),
-            explains=args.explain,
+            explains=args.explain or bool(args.report),
             hardware_name=args.hardware or "cpu",
             runtime=args.runtime,
             fused_kernels=output_format is Format.MLIR,
         )
-        self.missing_nodes = set(args.keep)
+        self.missing_nodes = self.settings.keep
+        self.report: Report | None = None
         self.context = make_context(self.settings, args.allow_unregistered_dialect)
         self.nodes_before = self.nodes_after = self.bytes_before = 0
         self._check_usage()
@@ -60,12 +71,9 @@ class _Command:
             raise UsageError("--external-data needs an output file (-o)")
         if self.output is None and format is Format.ONNX and sys.stdout.isatty():
             raise UsageError("a binary model can't go to a terminal; give -o")
-        if args.hardware:
-            _ = self.settings.hardware  # a bad profile is an error even if no pass asks for it
-        if args.skip and (unknown := set(args.skip) - {*PASSES, *(r.name for _, r in all_rules())}):
-            raise UsageError(
-                f"--skip: there is no pass or rule {min(unknown)!r} (see --list-rules)"
-            )
+        if args.report and args.split_input_file:
+            raise UsageError("--report takes one model, so not --split-input-file")
+        check_settings(self.settings)
 
     def run(self) -> None:
         with located(self.source):
@@ -79,7 +87,9 @@ class _Command:
             size = 0
         else:
             size = self.writer.save(pieces, self.output)
-        self._report(size)
+        if self.report:
+            self.report.save(self.args.report)
+        self._summarize(size)
 
     def _read(self) -> Iterator[Model | str]:
         """Each model once it is rewritten, or under --verify-diagnostics its error."""
@@ -112,29 +122,33 @@ class _Command:
         self.bytes_before = sum(
             f.stat().st_size for f in (self.source, *model.data_files) if f.is_file()
         )
-        for op in module.walk() if self.missing_nodes else ():
-            self.missing_nodes.difference_update(names_of(op) if isinstance(op, OnnxOp) else ())
+        self.missing_nodes &= self.settings.missing_from(module)
         if args.fix_dim:
             from xrewrite.rewrites.shapes import fix_dims
 
             fix_dims(module, dict(args.fix_dim))
         original = module.clone() if args.check or args.inputs else None
-        passes = self.passes
-        run_passes(self.context, passes, module)
-        if self.writer.format is not Format.MLIR and (
-            self.input_format is Format.MLIR
-            or any(op.name.startswith("xrw.") for op in module.walk())
-        ):
-            run_passes(self.context, lowering(), module)
+        if args.measure:
+            from xrewrite.tools.tuning import measured_verdicts
+
+            verdicts = measured_verdicts(self.context, module, self.passes, args)
+            self.context.settings = dataclasses.replace(self.settings, verdicts=verdicts)
+        if args.report:
+            from xrewrite.tools.report import Report
+
+            self.report = Report(self.source, module, self.context.settings)
+        run_passes(self.context, self.passes, module)
+        if self.writer.format is not Format.MLIR:
+            lower(self.context, module, is_from_onnx=self.input_format is not Format.MLIR)
         self.nodes_after += _count_nodes(module)
         if original is not None:
             from xrewrite.tools.checking import check
 
-            check(self.context, original, module, passes, args)
+            check(self.context, original, module, self.passes, args)
         return model
 
-    def _report(self, size: int) -> None:
-        journal = self.settings.journal
+    def _summarize(self, size: int) -> None:
+        journal = self.context.settings.journal
         if self.args.explain:
             for event in journal:
                 verdict = "rewrote" if event.applied else "left"
@@ -163,7 +177,7 @@ def _command(words: Sequence[str]) -> None:
         print(PROGRAM, version("xrewrite"))
     elif args.list_rules:
         for pass_name, rule in all_rules():
-            print(f"{pass_name:<10} {rule.name:<26} {rule.equation}")
+            print(f"{pass_name:<19} {rule.name:<26} {rule.equation}")
     else:
         _Command(args).run()
 

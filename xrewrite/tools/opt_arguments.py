@@ -1,16 +1,11 @@
 """The command line of `xrewrite-opt`."""
 
 import argparse
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from xdsl.passes import ModulePass
-from xdsl.utils.arg_spec import parse_pipeline
-from xdsl.utils.exceptions import ArgSpecParseError
-
-from xrewrite.errors import UsageError
-from xrewrite.pipeline import PASSES, PassFactory
+from xrewrite.pipeline import PASSES
+from xrewrite.rewrites.settings import RUNTIMES
 from xrewrite.tools.console import ArgumentParser, count, named_size
 
 PROGRAM = "xrewrite-opt"
@@ -46,7 +41,7 @@ def _parser() -> ArgumentParser:
         "--keep", action="append", default=[], metavar="NODE", help="protect a node and its results"
     )
     add("--hardware", metavar="NAME|FILE", help="the profile that costs come from; default: cpu")
-    add("--runtime", choices=("portable", "onnxruntime"), default="portable",
+    add("--runtime", choices=RUNTIMES, default="portable",
         help="onnxruntime: the opset may be raised, and its own ops used")  # fmt: skip
     add("--opset", type=count, metavar="N", help="raise the opset, before any pass")
     add("--measure", action="store_true",
@@ -91,29 +86,3 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
         return f"--passes={flag[2:]}{{{options}}}" if is_pass else word
 
     return _parser().parse_args(list(map(as_pipeline, words)))
-
-
-def build_passes(pipelines: Sequence[str]) -> list[ModulePass]:
-    passes = []
-    for pipeline in pipelines:
-        # mlir-opt wraps pipelines in anchors, and allows spaces after commas.
-        text = pipeline.strip()
-        while anchored := re.fullmatch(r"(?:builtin\.module|func\.func)\((.*)\)", text, re.DOTALL):
-            text = anchored[1].strip()
-        text = re.sub(r'("[^"]*")|\s*(,)\s*', r"\1\2", text)
-        try:
-            passes += (_factory(spec.name)().from_spec(spec) for spec in parse_pipeline(text))
-        except (ArgSpecParseError, ValueError) as error:
-            cause = str(error).strip().splitlines()[-1].strip()
-            raise UsageError(f"bad pass or option in {pipeline!r}: {cause}") from None
-    return passes
-
-
-def _factory(name: str) -> PassFactory:
-    if name in PASSES:
-        return PASSES[name]
-    from xdsl.universe import Universe
-
-    if (factory := Universe.get_multiverse().all_passes.get(name)) is None:
-        raise ValueError(f"there is no pass {name!r}")
-    return factory

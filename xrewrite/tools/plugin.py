@@ -14,7 +14,7 @@ from xrewrite.errors import located
 from xrewrite.formats import loading
 from xrewrite.formats.loading import Format, Model
 from xrewrite.formats.saving import Writer
-from xrewrite.pipeline import lowering
+from xrewrite.pipeline import lower
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,5 @@ class OnnxTarget(Target):
     path: str
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        for step in lowering():
-            step.apply(ctx, module)
+        lower(ctx, module)
         Writer(Format.ONNX).save([Model(module)], Path(self.path))

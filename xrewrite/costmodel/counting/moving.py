@@ -63,8 +63,11 @@ def _transpose(op: ops.TransposeOp, known: Known) -> Work[Dim]:
 
 
 def reordering(image: SSAValue, known: Known) -> Work[Dim]:
-    """What a runtime does to an image before and after a direct convolution."""
-    return copying(Kind.TRANSPOSE, image, known, size_of(image, known))
+    """What a runtime does to an image before and after a direct convolution.
+
+    It moves whole cache lines of channels, so it streams as a pointwise op does.
+    """
+    return copying(Kind.POINTWISE, image, known, 0)
 
 
 @work_rule("DepthToSpace", "SpaceToDepth", "Col2Im", "MaxUnpool")

@@ -147,6 +147,10 @@ ALL_OPS = [
 ]
 
 
+def has_old_spellings(op_type: str) -> bool:
+    return op_type in _VERSIONS
+
+
 def op_class(op_type: str, opset: int) -> type[OnnxOp]:
     """The class of an op, under the name that onnx-mlir gives it in that opset."""
     for cls in _OLD_SPELLINGS.get(op_type, ()):

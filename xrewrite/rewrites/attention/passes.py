@@ -9,6 +9,7 @@ from xdsl.ir import SSAValue
 from xrewrite.analysis.attention import Attention, NotAttentionError, attention_at
 from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.base import OnnxOp
+from xrewrite.dialects.onnx.elements import BFLOAT16
 from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.attention import importing
 from xrewrite.rewrites.attention.lowering import PLAIN, cheapest_form, replacements
@@ -51,10 +52,16 @@ def faster_attention(op: ops.MatMulOp, editor: Editor) -> Outcome:
             fused, _ = build_attention(found, editor)
         except NotAttentionError as error:
             return Declined(str(error))
+        if editor.facts.element(op.x) is BFLOAT16:
+            return Declined("no kernel takes bfloat16")
         if found.returns_weights or found.regroups:
             return Declined("no kernel returns weights or reshapes its scores")
         form = cheapest_form(fused, op, editor)
-        outcome = trial.conclude(replacements(op, form.results(fused, editor), editor))
+        changes = replacements(op, form.results(fused, editor), editor)
+        # Plain ops are found again, so no measurement may force them, or it would never end.
+        if form is PLAIN and not ((gain := trial.compare(changes)) and gain.is_cheaper):
+            return Declined("nothing is cheaper than the ops that it has")
+        outcome = trial.conclude(changes)
         return type(outcome)(f"as {form.name}, {outcome[0]}", outcome.comparison)
 
 

@@ -61,6 +61,11 @@ def build_attention(found: Attention, editor: Editor) -> tuple[AttentionOp, list
         )
     query, key, value = (reshaped(x, shape, witnesses, editor) for x, shape in operands)
 
+    if (
+        known.shape(key)[-2] != known.shape(value)[-2]
+        and known.shape(found.softmax.x)[-1] != key_shape[-2]
+    ):
+        raise NotAttentionError("a mask may enlarge the scores along the keys")
     mask, masked_rows = _mask(found.masks, element, editor)
     if found.has_nan_guard:
         is_only_for_masks = is_self_attention(query, key, value, facts) and not (
@@ -139,8 +144,6 @@ def _widened_by(
     shape, keys, masks = map(editor.facts.known.shape, (query, key, mask))
     batches = (*keys[:-3], 1) if is_grouped else keys[:-2]
     rows = dims.broadcast_shapes(shape[:-1], (*batches, 1))
-    if keys[-2] == 1 and masks[-1:] not in ((), (1,)):
-        raise NotAttentionError("a mask enlarges the scores along the keys")
     if dims.broadcast_shapes(rows, masks[:-1]) == rows:
         return query
     return expanded(query, (*masks[:-1], 1), [mask, *witnesses], editor)

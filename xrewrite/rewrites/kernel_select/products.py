@@ -5,10 +5,13 @@ kernel for 1x1 convolutions computes while the weight streams in, and adds the b
 """
 
 from collections.abc import Callable
+from itertools import islice
 
 from xdsl.ir import SSAValue
 
 from xrewrite.analysis.idioms import other_operand
+from xrewrite.analysis.uses import readers
+from xrewrite.costmodel.runtime_fusion import TO_PIXELS, TO_PLANES
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
 from xrewrite.dialects.onnx.elements import FLOAT
@@ -17,11 +20,11 @@ from xrewrite.dialects.onnx.tensors import Computed
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.kernel_select.convolutions import CHANNEL_BLOCK
 from xrewrite.rewrites.kernel_select.layouts import cheaply_transposed, is_image
-from xrewrite.rewrites.profit import Trial, once
+from xrewrite.rewrites.profit import Trial, once, waive
 from xrewrite.rewrites.reshaping import is_never_empty, sizes
 from xrewrite.rewrites.rules import Declined, Outcome, rule
 
-_TO_PLANES, _TO_PIXELS = (0, 3, 1, 2), (0, 2, 3, 1)
+_MAX_STEPS = 6
 
 
 def _pixels(x: SSAValue, width: int, editor: Editor) -> SSAValue:
@@ -46,6 +49,25 @@ def _pixels(x: SSAValue, width: int, editor: Editor) -> SSAValue:
         return editor.build("Concat", editor.ints([-1, 1]), count, editor.ints([width]), axis=0)
 
     return editor.build("Reshape", source, _shared(("pixels", shape), editor, build))
+
+
+def _planes(x: SSAValue, width: int, editor: Editor) -> SSAValue:
+    def build() -> SSAValue:
+        return cheaply_transposed(_pixels(x, width, editor), TO_PLANES, editor)
+
+    products = (use for use in x.uses if isinstance(use.operation, ops.MatMulOp | ops.GemmOp))
+    has_siblings = (x, "planes") in editor.memo or len(list(islice(products, 2))) > 1
+    return once(x, "planes", editor, build) if has_siblings else build()
+
+
+def _leads_to_a_product(value: SSAValue) -> bool:
+    """By way of an activation or a gate, which can stay in the layout of the Conv."""
+    for _ in range(_MAX_STEPS):
+        user = next((use.operation for use in readers(value)), None)
+        if not isinstance(user, families.Unary | ops.MulOp | families.Reshaping):
+            return isinstance(user, ops.MatMulOp | ops.GemmOp) and user.x is value
+        value = user.output
+    return False
 
 
 def _shared(key: object, editor: Editor, build: Callable[[], SSAValue]) -> SSAValue:
@@ -82,13 +104,15 @@ def product_as_conv(op: ops.MatMulOp | ops.GemmOp, editor: Editor) -> Outcome:
         weight = Computed(FLOAT, source.shape[::-1], lambda: source.array().T, source.depth)
     editor.at(last)
     with Trial(editor) as trial:
-        planes = cheaply_transposed(_pixels(op.x, weight.shape[1], editor), _TO_PLANES, editor)
+        planes = _planes(op.x, weight.shape[1], editor)
         kernel = editor.constant(weight.reshaped((*weight.shape, 1, 1)))
         pixels = editor.build(
-            "Transpose", editor.build("Conv", planes, kernel, bias), perm=_TO_PIXELS
+            "Transpose", editor.build("Conv", planes, kernel, bias), perm=TO_PIXELS
         )
         target = _shared(shape, editor, lambda: sizes(shape, [*editor.inputs, op.x], editor))
         result = editor.build("Reshape", pixels, target, allowzero=1)
+        if _leads_to_a_product(last.output):
+            waive([pixels.owner, result.owner], editor)
         return trial.conclude([(last, [result])])
 
 

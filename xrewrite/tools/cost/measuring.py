@@ -10,7 +10,7 @@ from xrewrite.costmodel.estimate import Estimate, Spread
 from xrewrite.costmodel.graph import GraphCost
 from xrewrite.costmodel.sizes import Sizes
 from xrewrite.errors import CheckError
-from xrewrite.runtime.inputs import InputMaker, read_inputs
+from xrewrite.runtime.inputs import fitting_feed, read_inputs
 from xrewrite.runtime.session import Feed, Options, RunError, Session
 from xrewrite.runtime.timing import interleaved, observed_sizes
 
@@ -25,7 +25,10 @@ def measured_estimates(
         for cost, path in zip(costs, args.files):
             try:
                 session = stack.enter_context(Session(cost.module, options))
-                feed = _fitting_feed(cost, given, session) if feed is None else feed
+                if feed is None:
+                    feed = fitting_feed(
+                        cost.module, [cost.estimate("", given).sizes, given], session
+                    )
                 session.run(feed)
                 estimates.append(cost.estimate(str(path), _sizes_of_run(cost, feed, session)))
             except RunError as error:
@@ -37,23 +40,6 @@ def measured_estimates(
         estimate.measured = Spread.of(times)
         estimate.speedup = Spread.of([first / own for first, own in zip(samples[0], times)])
     return estimates
-
-
-def _fitting_feed(cost: GraphCost, given: Mapping[str, int], session: Session) -> Feed:
-    """At the sizes that a plain estimate assumes, if the model takes them."""
-    assumed = cost.estimate("", given).sizes
-    failure = None
-    for sizes in (assumed, given):
-        for candidates in InputMaker(cost.module, sizes).trials():
-            for feed in candidates:
-                try:
-                    session.run(feed)
-                except RunError as error:
-                    failure = failure or error
-                else:
-                    return feed
-    assert failure is not None
-    raise failure
 
 
 def _sizes_of_run(cost: GraphCost, feed: Feed, session: Session) -> dict[str, int]:

@@ -6,12 +6,10 @@ from collections.abc import Mapping, Sequence
 from xrewrite.costmodel.estimate import Estimate
 from xrewrite.costmodel.graph import GraphCost
 from xrewrite.costmodel.hardware import Hardware
-from xrewrite.costmodel.sizes import Sizes
-from xrewrite.dialects.onnx import graphs
 from xrewrite.errors import UsageError, located
 from xrewrite.formats import loading
 from xrewrite.formats.loading import Format
-from xrewrite.pipeline import lowering, make_context, run_passes
+from xrewrite.pipeline import lower, make_context
 from xrewrite.rewrites.settings import Settings
 
 
@@ -21,7 +19,7 @@ def model_estimates(args: argparse.Namespace, hardware: Hardware) -> list[Estima
         module = loading.load(context, path).module
         with located(path):
             if Format.of(path) is Format.MLIR and (args.measure or args.inputs):
-                run_passes(context, lowering(), module)
+                lower(context, module)
             costs.append(GraphCost(module, hardware))
     given = dict(args.dim)
     if given:
@@ -34,12 +32,7 @@ def model_estimates(args: argparse.Namespace, hardware: Hardware) -> list[Estima
 
 
 def _check_names(given: Mapping[str, int], costs: Sequence[GraphCost]) -> None:
-    names = set[str]()
-    for cost in costs:
-        sizes = Sizes(cost.module, cost.facts, {})
-        inputs = graphs.signature_of(cost.body).inputs
-        names.update(name for info in inputs for _, name in info.dim_names)
-        names.update(sizes.output_dims, (origin.name for origin in sizes.origins.values()))
+    names = {name for cost in costs for name in cost.dimension_names()}
     if unknown := given.keys() - names:
         some = ", ".join(sorted(names, key=len)[:8]) or "none"
         raise UsageError(f"--dim: there is no dimension {min(unknown)!r} (there are: {some})")

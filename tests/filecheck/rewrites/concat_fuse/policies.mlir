@@ -2,10 +2,11 @@
 // RUN: xdsl-opt %s -p 'concat-fuse{policy=relaxed}' | xdsl-opt | filecheck %s
 // RUN: xrewrite-opt %s --concat-fuse=policy=strict --lower-xrw | filecheck %s --check-prefix=PLAIN
 // RUN: xrewrite-opt %s --concat-fuse='fused-kernels=false' | filecheck %s --check-prefix=PLAIN
-// RUN: xrewrite-opt %s --concat-fuse --hardware h100-sxm --explain 2>&1 | filecheck %s --check-prefix=WHY
+// RUN: xrewrite-opt %s --concat-fuse --lower-xrw --hardware h100-sxm --explain 2>&1 | filecheck %s --check-prefix=WHY
 
 // PLAIN-NOT: xrw.fused_concat
 // WHY-COUNT-4: fuse-pointwise: rewrote
+// WHY: lower-fused-concat: rewrote
 
 !t = tensor<?x2xf32>
 
