@@ -4,7 +4,7 @@ import cProfile
 import pstats
 
 import pytest
-from support import assert_same_values, parse, rewrite
+from support import assert_same_values, op_types, parse, rewrite
 
 FLAGS = ("--infer-shapes", "--scale-fold", "--simplify")
 
@@ -58,3 +58,24 @@ def test_growth(graph):
     small = parse(graph(20))
     assert_same_values(small, rewrite(small, *FLAGS))
     assert calls(graph(200)) < 2.3 * calls(graph(100))
+
+
+def test_scales_fold_in_each_of_many_layers_that_share_a_mask():
+    """The mask could take a scale too, but only from all layers at once."""
+    layer = """
+        q{i} = MatMul(x{i}, w{i})
+        k{i} = Mul(keys, half)
+        s{i} = MatMul(q{i}, k{i})
+        m{i} = Add(s{i}, mask)
+        p{i} = Softmax(m{i})
+        x{j} = MatMul(p{i}, values)
+    """
+    weights = "".join(f"float[2,2] w{i} = {{1, 2, 3, {i}}}, " for i in range(60))
+    model = parse(f"""
+    g (float[N,2] x0, float[2,3] keys, float[3,2] values, bool[3] keep) => (float[N,2] x60)
+    <{weights} float half = {{0.5}}, float zero = {{0}}, float hidden = {{-inf}}>
+    {{
+        mask = Where(keep, zero, hidden)
+        {"".join(layer.format(i=i, j=i + 1) for i in range(60))}
+    }}""")
+    assert "Mul" not in op_types(rewrite(model, "--scale-fold"))

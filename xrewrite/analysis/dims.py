@@ -33,10 +33,13 @@ Monomial = tuple[Atom, ...]
 class Expr:
     """A polynomial that is not a constant, in a canonical form."""
 
-    __slots__ = ("high", "key", "low", "terms")
+    __slots__ = ("_products", "_sums", "high", "key", "low", "terms")
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         self.terms = terms
+        # Layers are alike, so the same few results are asked for again and again.
+        self._sums: dict[Dim, Dim] = {0: self}
+        self._products: dict[Dim, Dim] = {1: self}
         self.low = self.high = 0
         words = []
         for monomial in sorted(terms, key=lambda m: (-len(m), m)):
@@ -62,22 +65,22 @@ class Expr:
         return hash(self.key)
 
     def __add__(self, other: "Dim") -> "Dim":
-        if other == 0:
-            return self
-        terms = dict(self.terms)
-        for monomial, coefficient in _terms(other).items():
-            terms[monomial] = terms.get(monomial, 0) + coefficient
-        return _polynomial(terms)
+        if other not in self._sums:
+            terms = dict(self.terms)
+            for monomial, coefficient in _terms(other).items():
+                terms[monomial] = terms.get(monomial, 0) + coefficient
+            self._sums[other] = _polynomial(terms)
+        return self._sums[other]
 
     def __mul__(self, other: "Dim") -> "Dim":
-        if other == 1:
-            return self
-        terms: dict[Monomial, int] = {}
-        for left, a in self.terms.items():
-            for right, b in _terms(other).items():
-                monomial = tuple(sorted(left + right))
-                terms[monomial] = terms.get(monomial, 0) + a * b
-        return _polynomial(terms)
+        if other not in self._products:
+            terms: dict[Monomial, int] = {}
+            for left, a in self.terms.items():
+                for right, b in _terms(other).items():
+                    monomial = tuple(sorted(left + right))
+                    terms[monomial] = terms.get(monomial, 0) + a * b
+            self._products[other] = _polynomial(terms)
+        return self._products[other]
 
     __radd__, __rmul__ = __add__, __mul__
 

@@ -11,7 +11,6 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.transforms.dead_code_elimination import would_be_trivially_dead
 
-from xrewrite.analysis.facts import Facts
 from xrewrite.analysis.uses import is_output
 from xrewrite.analysis.value_types import type_of
 from xrewrite.dialects.onnx import labels
@@ -24,7 +23,7 @@ from xrewrite.dialects.onnx.labels import Label
 from xrewrite.dialects.onnx.structure import ConstantOp, ControlFlow, CustomOp, NoValueOp
 from xrewrite.dialects.onnx.tensors import Tensor, tensor_of
 from xrewrite.dialects.onnx.types import UNKNOWN
-from xrewrite.rewrites.settings import Settings
+from xrewrite.rewrites.settings import Settings, Workings
 
 if TYPE_CHECKING:
     from xrewrite.costmodel.comparing import CostModel
@@ -41,7 +40,10 @@ class Editor:
     """A `PatternRewriter` that knows ONNX. New ops go before the op that it is `at`."""
 
     def __init__(self, rewriter: PatternRewriter, settings: Settings) -> None:
-        self.rewriter, self.settings, self.facts = rewriter, settings, settings.facts or Facts()
+        workings = settings.workings or Workings()
+        self.rewriter, self.settings, self.facts = rewriter, settings, workings.facts
+        self.lasting = workings.memo
+        """Unlike `memo`, for what no rewrite outdates."""
         self.rule = ""
         """The name of the rule at work."""
         self.built: list[OnnxOp] = []
@@ -60,14 +62,14 @@ class Editor:
 
     @property
     def costs(self) -> "CostModel":
-        if "costs" not in self.memo:
+        if "costs" not in self.lasting:
             from xrewrite.costmodel.comparing import CostModel  # most runs have no choice to make
 
             settings = self.settings
-            self.memo["costs"] = CostModel(
+            self.lasting["costs"] = CostModel(
                 self.module, self.facts, settings.hardware, settings.dims
             )
-        return self.memo["costs"]
+        return self.lasting["costs"]
 
     @property
     def anchor(self) -> Operation:

@@ -8,7 +8,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from xrewrite import extensions
-from xrewrite.analysis.facts import Facts
 from xrewrite.analysis.idioms import idiom_at
 from xrewrite.dialects.onnx.base import KNOWN_OPSETS, OnnxOp, opset_of
 from xrewrite.rewrites.attention.passes import AttentionFusePass
@@ -17,9 +16,9 @@ from xrewrite.rewrites.concat_fuse import ConcatFusePass
 from xrewrite.rewrites.idiom_fuse import IdiomFusePass
 from xrewrite.rewrites.kernel_select import KernelSelectPass
 from xrewrite.rewrites.opsets import raise_opset, why_not_raise
-from xrewrite.rewrites.rules import RuleSet
+from xrewrite.rewrites.rules import RuleSet, editor_for
 from xrewrite.rewrites.scale_fold import ScaleFoldPass
-from xrewrite.rewrites.settings import Settings, SettingsContext, settings_of
+from xrewrite.rewrites.settings import Settings, SettingsContext, Workings, settings_of
 from xrewrite.rewrites.simplify import SimplifyPass
 from xrewrite.rewrites.slice_hoist import SliceHoistPass
 
@@ -41,7 +40,7 @@ class _NewerOpsPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         settings = settings_of(ctx)
-        facts = settings.facts or Facts()
+        facts = editor_for(op, settings).facts
         if settings.runtime != "onnxruntime" or settings.keep:
             return
         op_types = {inner.op_type for inner in op.walk() if isinstance(inner, OnnxOp)}
@@ -80,10 +79,10 @@ class OptimizePass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         # One set of facts for all: a rewrite may remove the op that proved a dimension positive.
-        settings = dataclasses.replace(settings_of(ctx), facts=(facts := Facts()))
+        settings = dataclasses.replace(settings_of(ctx), workings=(workings := Workings()))
         context, journal = SettingsContext(settings=settings), settings.journal
         extensions.installed()  # they may know the shapes of more ops
-        facts.settle(op)
+        workings.facts.settle(op)
         passes = [step for step in _order(settings) if step.name not in settings.skip]
         seen = dict.fromkeys(passes, -1)
         for step in passes * _MAX_ROUNDS:

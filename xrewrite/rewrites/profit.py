@@ -10,7 +10,7 @@ from xrewrite.costmodel.comparing import Comparison, Kernels
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.graphs import is_node
 from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.rules import Declined, Done
+from xrewrite.rewrites.rules import Declined, Done, Outcome
 
 T = TypeVar("T")
 
@@ -118,3 +118,22 @@ def once(source: SSAValue, key: Hashable, editor: Editor, build: Callable[[], T]
 def waive(ops: Iterable[object], editor: Editor) -> None:
     """Charge no trial for these ops: many share them, or a later rewrite cancels them."""
     editor.memo.setdefault(_WAIVED, set()).update(ops)
+
+
+def unless_rejected(kind: Hashable, editor: Editor, attempt: Callable[[], Outcome]) -> Outcome:
+    """Layers are alike: what didn't pay for one of a kind is not tried on the others."""
+    if (key := ("rejected", editor.rule, kind)) in editor.lasting:
+        return editor.lasting[key]
+    outcome = attempt()
+    if isinstance(outcome, Declined):
+        editor.lasting[key] = outcome
+    return outcome
+
+
+def likeness(values: Iterable[SSAValue | None], editor: Editor) -> Hashable:
+    """Equal for values that cost the same to compute with."""
+    facts = editor.facts
+    return tuple(
+        value and (facts.element(value), facts.shape(value), type(value.owner), value.has_one_use())
+        for value in values
+    )

@@ -15,6 +15,7 @@ from xdsl.utils.exceptions import PassFailedException
 
 from xrewrite.analysis.facts import UNDECIDED
 from xrewrite.dialects.onnx.base import OnnxOp
+from xrewrite.dialects.onnx.graphs import all_ops
 from xrewrite.rewrites.editor import Editor, needs_exact_type
 from xrewrite.rewrites.settings import Settings, settings_of
 
@@ -47,9 +48,12 @@ class Rule:
     """Every guard of a rule runs before it builds anything."""
 
     name: str
-    equation: str
     roots: tuple[type | str, ...]
     function: Callable[[Any, Editor], Outcome]
+
+    @property
+    def equation(self) -> str:
+        return " ".join((inspect.getdoc(self.function) or "").partition("\n\n")[0].split())
 
     def apply(self, op: OnnxOp, editor: Editor) -> bool:
         journal, editor.rule = editor.settings.journal, self.name
@@ -87,8 +91,7 @@ def rule(*roots: type | str) -> Callable[[Callable[[Any, Editor], Outcome]], Rul
     """A rule for ops of these classes or types. Its docstring opens with its equation."""
 
     def define(function: Callable[[Any, Editor], Outcome]) -> Rule:
-        equation = " ".join((inspect.getdoc(function) or "").partition("\n\n")[0].split())
-        return Rule(function.__name__.strip("_").replace("_", "-"), equation, roots, function)
+        return Rule(function.__name__.strip("_").replace("_", "-"), roots, function)
 
     return define
 
@@ -128,12 +131,15 @@ class RuleSet(RewritePattern):
         Rules that can't take back a choice want it `settled` first which dimensions may be 0.
         """
         editor, changed = editor_for(module, settings), False
-        if settled and settings.facts is None:
+        if settled and settings.workings is None:
             editor.facts.settle(module)
-        budget = _MAX_REWRITES_PER_OP * sum(1 + len(op.operands) for op in module.walk())
+        budget = None
         while True:
             editor.memo.clear()
-            pending, before = list(module.walk())[::-1], budget
+            pending = all_ops(module)[::-1]
+            if budget is None:
+                budget = _MAX_REWRITES_PER_OP * sum(1 + len(op._operands) for op in pending)
+            before = budget
             while pending:
                 op = pending.pop()
                 if op.parent is not None and (rule := self._apply_first(op, editor)):

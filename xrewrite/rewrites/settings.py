@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
+from xrewrite.analysis.facts import Facts
 from xrewrite.dialects.onnx.base import OnnxOp
 
 if TYPE_CHECKING:
-    from xrewrite.analysis.facts import Facts
     from xrewrite.costmodel.comparing import Comparison
     from xrewrite.costmodel.hardware import Hardware
     from xrewrite.rewrites.rules import Rule
@@ -57,6 +57,14 @@ class Journal:
         return Counter(event.rule for event in self if event.applied)
 
 
+class Workings:
+    """What is known of one module, and stays true while it is rewritten."""
+
+    def __init__(self) -> None:
+        self.facts = Facts()
+        self.memo: dict[object, Any] = {}
+
+
 @dataclass(frozen=True)
 class Settings:
     skip: frozenset[str] = frozenset()
@@ -78,7 +86,7 @@ class Settings:
     explains: bool = False
     """Whether anyone reads the journal's details, some of which take time to work out."""
     journal: Journal = field(default_factory=Journal)
-    facts: "Facts | None" = None
+    workings: Workings | None = None
     """For passes that run in a row on one module, and hand on what they have worked out."""
 
     @cached_property

@@ -6,7 +6,6 @@ from typing import Any
 from xdsl.dialects.builtin import NoneType
 from xdsl.ir import SSAValue
 
-from xrewrite.analysis import dims
 from xrewrite.analysis.dims import Dim, product
 from xrewrite.analysis.shapes import Known, NotKnownError
 from xrewrite.costmodel.work import Kind, Work
@@ -30,11 +29,12 @@ def size_of(value: SSAValue | None, known: Known) -> Dim:
 
 
 def bytes_of(values: Iterable[SSAValue | None], known: Known) -> Dim:
-    return dims.total(
-        size_of(value, known) * element_of(value, known).bits // 8
-        for value in values
-        if value is not None and type(value.type) is not NoneType
-    )
+    total: Dim = 0
+    for value in values:
+        if value is not None and type(value.type) is not NoneType:
+            size, bits = size_of(value, known), element_of(value, known).bits
+            total += size * bits // 8 if bits % 8 else size * (bits // 8)
+    return total
 
 
 def streaming(op: OnnxOp, known: Known, kind: Kind, flops: Dim, **more: Any) -> Work[Dim]:

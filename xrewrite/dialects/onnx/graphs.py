@@ -144,3 +144,17 @@ def is_node(op: Operation) -> bool:
     return op.name.startswith(("onnx.", "xrw.")) and not isinstance(
         op, ConstantOp | Terminator | EntryPointOp | NoValueOp
     )
+
+
+def all_ops(root: Operation) -> list[Operation]:
+    """As `list(root.walk())`, in a third of the time."""
+    found = [root]
+    for block in (block for region in root.regions for block in region.blocks):
+        op = block.first_op
+        while op is not None:
+            if op.regions:
+                found += all_ops(op)
+            else:
+                found.append(op)
+            op = op._next_op
+    return found

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -89,6 +90,7 @@ class Tensor(ABC):
         else:
             yield from (self.element.pack(block) for _, block in self.blocks())
 
+    @cached_property
     def sample(self) -> bytes:
         """The first few bytes, which tell most weights apart."""
         return bytes(next(self.chunks())[:_SAMPLE_BYTES])
@@ -178,6 +180,7 @@ class Stored(Tensor):
         whole, rest = divmod(self.nbytes, step)
         return self.file.read(self.offset, [step] * whole + [rest])
 
+    @cached_property
     def sample(self) -> bytes:
         return b"".join(self.file.read(self.offset, [min(self.nbytes, _SAMPLE_BYTES)]))
 
@@ -201,11 +204,17 @@ class Scaled(Tensor):
         return array
 
     def blocks(self) -> Iterator[tuple[Index, Array]]:
-        factor = np.broadcast_to(self.factor, self.shape)
+        with np.errstate(all="ignore"):
+            narrow = self.factor.astype(np.float32)
+        # The product of two float32 numbers rounds in float32 as it does by way of float64.
+        is_exact = self.element.dtype == np.float32 and (narrow == self.factor).all()
+        factor = np.broadcast_to(narrow if is_exact else self.factor, self.shape)
         for index, block in self.source.blocks():
             with np.errstate(all="ignore"):
-                product = np.multiply(block, factor[index], dtype=np.float64)
-                rounded = np.asarray(product).astype(self.element.dtype)
+                product = np.multiply(
+                    block, factor[index], dtype=np.float32 if is_exact else np.float64
+                )
+                rounded = np.asarray(product).astype(self.element.dtype, copy=False)
             yield index, rounded
 
     def scaled(self, factor: Array) -> Tensor:

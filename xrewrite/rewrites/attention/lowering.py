@@ -9,12 +9,11 @@ from xdsl.ir import SSAValue
 from xrewrite.analysis.facts import UNDECIDED
 from xrewrite.dialects.onnx import families
 from xrewrite.dialects.onnx.base import OnnxOp
-from xrewrite.dialects.onnx.structure import NoValueOp
 from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.attention import heads, kernels
 from xrewrite.rewrites.attention.plain import Operands, plain_ops
 from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.profit import Replacements, Trial
+from xrewrite.rewrites.profit import Replacements, Trial, likeness
 from xrewrite.rewrites.reshaping import reshaped, transposed
 
 
@@ -77,7 +76,11 @@ def cheapest_form(op: AttentionOp, old: OnnxOp, editor: Editor) -> Form:
 
 
 def _kind(op: AttentionOp, old: OnnxOp, editor: Editor) -> Hashable:
-    facts, values = editor.facts, [v for v in op.operands if not isinstance(v.owner, NoValueOp)]
-    operands = tuple((facts.element(v), facts.shape(v), type(v.owner)) for v in values)
     is_merged = heads.merging_reader(old.output, editor) is not None
-    return operands, op.mask, frozenset(op.properties.items()), len(op.results), is_merged
+    return (
+        likeness(op.operands[:3], editor),
+        op.mask,
+        frozenset(op.properties.items()),
+        len(op.results),
+        is_merged,
+    )

@@ -15,7 +15,7 @@ from xrewrite.rewrites.attention import importing
 from xrewrite.rewrites.attention.lowering import PLAIN, cheapest_form, replacements
 from xrewrite.rewrites.attention.recognizing import build_attention, replace_attention
 from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.profit import Trial, released
+from xrewrite.rewrites.profit import Trial, likeness, released, unless_rejected
 from xrewrite.rewrites.rules import Declined, Done, Outcome, RulePass, RuleSet, rule
 from xrewrite.rewrites.settings import settings_of
 
@@ -45,19 +45,25 @@ def fuse_attention(op: ops.MatMulOp, editor: Editor) -> Outcome:
 @rule(ops.MatMulOp)
 def faster_attention(op: ops.MatMulOp, editor: Editor) -> Outcome:
     """Softmax(scale * q @ k + mask) @ v -> the cheapest ONNX ops for it, if those are cheaper"""
-    with Trial(editor) as trial:
-        try:
-            if (found := _found(op, editor)) is None:
-                return None
-            fused, _ = build_attention(found, editor)
-        except NotAttentionError as error:
-            return Declined(str(error))
+    try:
+        if (found := _found(op, editor)) is None:
+            return None
         if editor.facts.element(op.x) is BFLOAT16:
             return Declined("no kernel takes bfloat16")
         if found.returns_weights or found.regroups:
             return Declined("no kernel returns weights or reshapes its scores")
-        form = cheapest_form(fused, op, editor)
-        changes = replacements(op, form.results(fused, editor), editor)
+        operands = likeness([*found.scores.operands, op.y], editor)
+        spelling = tuple(found.masks), found.scale, found.has_nan_guard, editor.opset
+        return unless_rejected((operands, spelling), editor, lambda: _try_forms(found, editor))
+    except NotAttentionError as error:
+        return Declined(str(error))
+
+
+def _try_forms(found: Attention, editor: Editor) -> Outcome:
+    with Trial(editor) as trial:
+        fused, _ = build_attention(found, editor)
+        form = cheapest_form(fused, found.output, editor)
+        changes = replacements(found.output, form.results(fused, editor), editor)
         # Plain ops are found again, so no measurement may force them, or it would never end.
         if form is PLAIN and not ((gain := trial.compare(changes)) and gain.is_cheaper):
             return Declined("nothing is cheaper than the ops that it has")

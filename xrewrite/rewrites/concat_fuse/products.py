@@ -15,7 +15,7 @@ from xrewrite.dialects.onnx.elements import DOUBLE, FLOAT
 from xrewrite.dialects.onnx.structure import ConstantOp
 from xrewrite.dialects.onnx.tensors import Computed, Tensor
 from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.profit import Trial
+from xrewrite.rewrites.profit import Trial, unless_rejected
 from xrewrite.rewrites.rules import Outcome, rule
 
 _MAX_TERMS = 8
@@ -123,7 +123,19 @@ def sibling_products(op: families.Tensorial, editor: Editor) -> Outcome:
     siblings = [other for other in editor.memo[key].pop(kind, ()) if other.parent]
     if len(siblings) < 2 or op not in siblings:
         return None
-    axis = _output_axis(op)
+    shapes = tuple(editor.facts.shape(other.operands[1]) for other in siblings)
+    alike = (
+        type(op),
+        frozenset(op.properties.items()),
+        editor.facts.shape(x),
+        shapes,
+        len(op.operands),
+    )
+    return unless_rejected(alike, editor, lambda: _join(op, siblings, editor))
+
+
+def _join(op: families.Tensorial, siblings: list[OnnxOp], editor: Editor) -> Outcome:
+    x, axis = op.x, _output_axis(op)
     weights = [cast(Tensor, editor.facts.tensor(other.input(1))) for other in siblings]
     biases = [bias for other in siblings if (bias := editor.facts.tensor(other.input(2)))]
     with Trial(editor) as trial:

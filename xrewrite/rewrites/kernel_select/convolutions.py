@@ -10,7 +10,7 @@ from xrewrite.dialects.onnx.elements import FLOAT, Array
 from xrewrite.dialects.onnx.structure import ConstantOp
 from xrewrite.dialects.onnx.tensors import Computed, Tensor
 from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.profit import Trial
+from xrewrite.rewrites.profit import Trial, likeness, unless_rejected
 from xrewrite.rewrites.reshaping import reshaped
 from xrewrite.rewrites.rules import Declined, Outcome, rule
 from xrewrite.rewrites.simplify.layout import shaped
@@ -52,10 +52,16 @@ def conv_as_2d(op: ops.ConvOp, editor: Editor) -> Outcome:
     }
     if op.pads:
         attributes["pads"] = (0, op.pads[0], 0, op.pads[1])
-    with Trial(editor) as trial:
-        image, implied = _image_conv(op.x, weight, op.bias, editor, **op.properties | attributes)
-        result = editor.with_ints("Squeeze", image, "axes", [2])
-        return trial.conclude([(op, [result])], implied)
+
+    def attempt() -> Outcome:
+        with Trial(editor) as trial:
+            image, implied = _image_conv(
+                op.x, weight, op.bias, editor, **op.properties | attributes
+            )
+            result = editor.with_ints("Squeeze", image, "axes", [2])
+            return trial.conclude([(op, [result])], implied)
+
+    return unless_rejected(likeness([*op.inputs, op.output], editor), editor, attempt)
 
 
 @rule(ops.ConvTransposeOp)
@@ -71,6 +77,8 @@ def conv_transpose_as_conv(op: ops.ConvTransposeOp, editor: Editor) -> Outcome:
         return None
     if window % stride or inputs % CHANNEL_BLOCK or outputs * stride % CHANNEL_BLOCK:
         return Declined("its window is no multiple of its stride, or its channels fill no blocks")
+    if dims.low(editor.facts.known.shape(op.x)[2]) == 0 and window - stride > before + after:
+        return Declined("it may turn an empty input into padding, which a Conv refuses")
     bias, taps = editor.facts.array(op.bias), window // stride
     if op.bias and (bias is None or not editor.may_grow(bias.nbytes * (stride - 1))):
         return None

@@ -19,6 +19,7 @@ from xrewrite.costmodel.work import Work
 from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import Element
+from xrewrite.dialects.onnx.graphs import all_ops
 from xrewrite.dialects.onnx.tensors import LARGE_BYTES, Splat, Tensor, tensor_of
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.rules import Declined, Done, editor_for
@@ -37,7 +38,7 @@ class ScaleFoldPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         settings = settings_of(ctx)
-        scales = [s for s in op.walk() if isinstance(s, ops.MulOp | ops.DivOp)]
+        scales = [s for s in all_ops(op) if isinstance(s, ops.MulOp | ops.DivOp)]
         if not scales:
             return
         folder = _Folder(op, editor_for(op, settings))
@@ -63,7 +64,7 @@ class _Folder:
         self.editor, self.facts = editor, editor.facts
         fixed: dict[Operation, str] = {}
         self.gains: dict[Operation, str] = {}
-        for op in module.walk():
+        for op in all_ops(module):
             if editor.settings.keeps(op):
                 fixed[op] = "it is to be kept"
             if idiom := idioms.idiom_at(op, self.facts):

@@ -17,6 +17,7 @@ from xrewrite.analysis.uses import readers
 from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
 from xrewrite.dialects.onnx.elements import Element
+from xrewrite.dialects.onnx.graphs import all_ops
 from xrewrite.dialects.onnx.structure import Terminator
 from xrewrite.dialects.onnx.tensors import Splat
 from xrewrite.rewrites.scale_fold import limits
@@ -63,7 +64,7 @@ class Search:
     def __init__(self, module: ModuleOp, facts: Facts, fixed: Mapping[Operation, str]) -> None:
         """`fixed` has the ops that must stay as they are, with the reason."""
         self.facts, self.fixed = facts, fixed
-        self.positions = {op: position for position, op in enumerate(module.walk())}
+        self.positions = {op: position for position, op in enumerate(all_ops(module))}
         self.spare_steps = _SPARE_STEPS + _SPARE_STEPS_PER_OP * len(self.positions)
         self.steps = 0
 
@@ -157,7 +158,9 @@ class Search:
             undoing = list(itertools.islice(equation.solve_for({}), 8))
         except BlockedError:
             undoing = []
-        if all(self._is_direct(op, solution, equation.given) for solution in undoing):
+        # Past a product of activations usually come a mask and a Softmax, which is a long dead end.
+        is_product = isinstance(op, ops.MatMulOp)
+        if is_product or all(self._is_direct(op, each, equation.given) for each in undoing):
             yield from self._moves(op, itertools.chain(undoing, equation.solve_onwards()))
         else:
             yield from self._moves(op, itertools.chain(equation.solve_onwards(), undoing))

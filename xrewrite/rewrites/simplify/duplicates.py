@@ -37,7 +37,7 @@ def equal_constants(op: ConstantOp, editor: Editor) -> Outcome:
         other = earlier(tensor, op, editor)
     else:
         # Whole weights are read only if they start alike.
-        other = earlier((tensor.element, tensor.shape, tensor.sample()), op, editor)
+        other = earlier((tensor.element, tensor.shape, tensor.sample), op, editor)
         if isinstance(other, ConstantOp) and other.tensor and other.tensor != tensor:
             editor.memo.setdefault(_digest(other.tensor, editor), other)
             other = earlier(_digest(tensor, editor), op, editor)
@@ -45,12 +45,12 @@ def equal_constants(op: ConstantOp, editor: Editor) -> Outcome:
 
 
 def _digest(tensor: Tensor, editor: Editor) -> Hashable:
-    if (key := ("digest", tensor)) not in editor.memo:
+    if (key := ("digest", tensor)) not in editor.lasting:
         digest = hashlib.sha256()
         for chunk in tensor.chunks():
             digest.update(chunk)
-        editor.memo[key] = tensor.element, tensor.shape, digest.digest()
-    return editor.memo[key]
+        editor.lasting[key] = tensor.element, tensor.shape, digest.digest()
+    return editor.lasting[key]
 
 
 @rule(families.Tensorial)
