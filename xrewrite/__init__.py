@@ -19,12 +19,14 @@ if TYPE_CHECKING:
     from xrewrite.rewrites.shapes import InferShapesPass
     from xrewrite.rewrites.simplify import SimplifyPass
     from xrewrite.rewrites.slice_hoist import SliceHoistPass
+    from xrewrite.rewrites.to_linalg import ConvertToLinalgPass
 
 __all__ = [
     "AttentionDecomposePass",
     "AttentionFusePass",
     "BiasFoldPass",
     "ConcatFusePass",
+    "ConvertToLinalgPass",
     "IdiomFusePass",
     "InferShapesPass",
     "KernelSelectPass",

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -59,6 +60,9 @@ PASSES = {
     "lower-xrw": PassEntry(
         "lower_xrw", "LowerXrwPass", "turn xrw ops into ONNX ones (implied by ONNX output)"
     ),
+    "convert-onnx-to-linalg": PassEntry(
+        "to_linalg", "ConvertToLinalgPass", "lower to linalg, tensor and arith, for a compiler"
+    ),
     "infer-shapes": PassEntry(
         "shapes", "InferShapesPass", "write the shape of each value into the model"
     ),
@@ -102,6 +106,7 @@ def build_passes(pipelines: Iterable[str | ModulePass]) -> list[ModulePass]:
     return passes
 
 
+@cache
 def _factory(name: str) -> PassFactory:
     if name in PASSES:
         return PASSES[name]

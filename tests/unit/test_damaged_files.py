@@ -6,7 +6,7 @@ import re
 
 import onnx
 import pytest
-from random_graphs import random_model
+from generating import random_model
 from support import TESTS, parse, rewrite
 
 SEEDS = range(int(os.environ.get("XREWRITE_DAMAGED_FILES", "12")))
@@ -45,7 +45,9 @@ def test_damaged_file(seed, suffix, command, tmp_path):
     for _ in range(_DAMAGES_PER_FILE):
         path.write_bytes((damaged_bytes if suffix == "onnx" else damaged_text)(data, chance))
         output = tmp_path / f"output.{chance.choice(['onnx', 'onnxtxt', 'mlir'])}"
-        passes = chance.sample(["--simplify", "--scale-fold", "--infer-shapes"], 2)
+        passes = chance.sample(
+            ["--simplify", "--scale-fold", "--infer-shapes", "-O", "--attention-fuse"], 2
+        )
         status, message = command(path, "-q", *passes, "-o", output)
         if status:
             assert status == 1 and message.count("\n") == 1, message

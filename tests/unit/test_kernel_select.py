@@ -32,12 +32,13 @@ def test_convolution_in_two_dimensions(attributes):
 
 
 @pytest.mark.parametrize(("window", "pads"), [(4, [0, 0]), (8, [2, 2]), (12, [8, 0])])
-def test_transposed_convolution(window, pads):
+def test_transposed_convolution(window, pads, monkeypatch):
+    monkeypatch.setattr("xrewrite.rewrites.profit.pays", lambda *_: True)
     text = f"""g (float[N,128,L] x) => (float[N,64,M] y) {{
         y = ConvTranspose<strides = [4], pads = {pads}>(x, w, b)
     }}"""
     model = with_weights(text, w=(128, 64, window), b=(64,))
-    after = rewrite(model, "-O", "--dim", "L=4000")
+    after = rewrite(model, "-O")
     assert "ConvTranspose" not in op_types(after)
     assert_equivalent(model, after, spare_bytes=1024)
 

@@ -1,26 +1,24 @@
-"""Random graphs through every pipeline. XREWRITE_RANDOM_GRAPHS=5000 tries that many."""
+"""Random graphs through every pass. `benchmarks/proof.py` runs the first test at length."""
 
-import os
 import random
+from unittest import mock
 
 import numpy as np
 import onnx
 import pytest
+from generating import model_from, random_model, recipes
+from hypothesis import HealthCheck, given, settings
 from onnx.printer import to_text
-from random_graphs import random_model
 from support import feeds, op_types, rewrite, session
 
-SEEDS = range(int(os.environ.get("XREWRITE_RANDOM_GRAPHS", "100")))
+import xrewrite
+from xrewrite.rewrites import profit
+from xrewrite.rewrites.attention import lowering
 
-PIPELINES = (
-    ["--scale-fold"],
-    ["--simplify"],
-    ["--infer-shapes", "--simplify", "--scale-fold", "--simplify"],
-    ["--slice-hoist", "--concat-fuse"],
-    ["--concat-fuse=policy=strict", "--hardware", "h100-sxm", "--slice-hoist"],
-    ["-O"],
-    ["-O", "--runtime", "onnxruntime"],
-    ["-p", "canonicalize,cse,dce"],
+PASSES = (
+    *("simplify", "scale-fold", "slice-hoist", "concat-fuse", "concat-fuse{policy=strict}"),
+    *("attention-fuse", "idiom-fuse", "bias-fold", "kernel-select", "infer-shapes"),
+    "canonicalize,cse,dce",
 )
 
 _TOLERANCES = {"float64": 1e-6, "float32": 2e-4, "float16": 3e-2}
@@ -58,13 +56,35 @@ def assert_computes(model, expected_runs, check=True):
             np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance, strict=True)
 
 
-def check_pipelines(model):
-    expected = list(runs(model))
-    for flags in PIPELINES:
-        after = rewrite(model, *flags)
-        assert after.graph.input == model.graph.input
-        assert [v.name for v in after.graph.output] == [v.name for v in model.graph.output]
-        assert_computes(after, expected)
+def check_recipe(recipe):
+    """Through every pass in a random order, through -O, and through a round trip."""
+    model, chance = model_from(recipe), random.Random(str(recipe))
+    expected, passes = list(runs(model)), chance.sample(PASSES, len(PASSES))
+    if chance.random() < 0.3:
+        passes.insert(passes.index("attention-fuse") + 1, "attention-decompose")
+    # On tensors this small few rewrites pay, and one form of attention would always win.
+    eager = mock.patch.object(profit, "pays", chance.choice([profit.pays, lambda *_: True]))
+    with eager, mock.patch.object(lowering, "_FORMS", chance.sample(lowering._FORMS, 3)):
+        for pipeline in (passes, "optimize"):
+            runtime = chance.choice(["portable", "onnxruntime"])
+            hardware = chance.choice(["cpu", "cpu", "h100-sxm"])
+            after = xrewrite.optimize(model, pipeline, runtime=runtime, hardware=hardware)
+            assert after.graph.input == model.graph.input
+            assert [v.name for v in after.graph.output] == [v.name for v in model.graph.output]
+            assert_computes(after, expected)
+    assert xrewrite.to_proto(after) == after
+
+
+@settings(
+    max_examples=300,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(recipes)
+def test_every_pass(recipe):
+    check_recipe(recipe)
 
 
 def check_fixed_point(model):
@@ -101,7 +121,7 @@ def check_kept_node(model):
     """It stays, and so do its results."""
     if nodes := [node for node in model.graph.node if node.op_type != "Constant"]:
         node = random.Random(len(nodes)).choice(nodes)
-        after = rewrite(model, "--keep", node.name, "--simplify", "--scale-fold")
+        after = rewrite(model, "--keep", node.name, "-O")
         kept = [(n.op_type, n.output) for n in after.graph.node if n.name == node.name]
         assert kept == [(node.op_type, node.output)]
         probe = onnx.ModelProto.FromString(model.SerializeToString())
@@ -116,14 +136,11 @@ def check_round_trip(model):
     assert to_text(rewrite(model, through=["onnxtxt"])) == to_text(direct)
 
 
-CHECKS = (
-    *(check_pipelines, check_fixed_point, check_shapes),
-    *(check_fixed_dimension, check_kept_node, check_round_trip),
-)
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_random_graph(seed):
+@pytest.mark.parametrize("seed", range(80))
+def test_other_properties(seed):
     model = random_model(seed)
-    for check in CHECKS:
-        check(model)
+    check_fixed_point(model)
+    check_shapes(model)
+    check_fixed_dimension(model)
+    check_kept_node(model)
+    check_round_trip(model)

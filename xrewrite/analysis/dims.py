@@ -148,6 +148,10 @@ def high(dim: Dim) -> int:
     return dim.high if isinstance(dim, Expr) else dim
 
 
+def of_atom(atom: Atom) -> Dim:
+    return Expr({(atom,): 1})
+
+
 def as_atom(dim: Dim) -> Atom | None:
     if isinstance(dim, Expr) and len(dim.terms) == 1:
         ((monomial, coefficient),) = dim.terms.items()
@@ -289,7 +293,7 @@ def _vanishes(atom: Atom, zero: Atom) -> bool:
     if atom == zero:
         return True
     if atom.kind == "broadcast":
-        parts = zero.args if zero.kind == "broadcast" else (Expr({(zero,): 1}),)
+        parts = zero.args if zero.kind == "broadcast" else (of_atom(zero),)
         return set(parts) <= set(atom.args)
     return zero.kind == "ifzero" and as_atom(zero.args[0]) == atom
 

@@ -82,7 +82,7 @@ class Sizes:
             for shape in {self.facts.shape(value) or () for value in yielded(body)}:
                 for axis, dim in enumerate(shape):
                     for new in dims.leaves(dim):
-                        past = dim - dims.Expr({(new,): 1})
+                        past = dim - dims.of_atom(new)
                         if (old := dims.as_atom(past)) and replaced(shape, axis, past) in inputs:
                             sizes |= {new: 1, old: _CACHE_LENGTH}
         return sizes

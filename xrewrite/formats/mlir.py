@@ -6,7 +6,15 @@ from typing import IO, Any, cast
 
 import numpy as np
 from xdsl.context import Context
-from xdsl.dialects.builtin import ArrayAttr, Builtin, ModuleOp, TensorType, UnregisteredOp, i64
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    Builtin,
+    DenseIntOrFPElementsAttr,
+    ModuleOp,
+    TensorType,
+    UnregisteredOp,
+    i64,
+)
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import DiagnosticException, ParseError
@@ -18,7 +26,7 @@ from xrewrite.dialects.onnx.attributes import SparseAttr, TensorAttr, to_python
 from xrewrite.dialects.onnx.base import InvalidOpError, OnnxOp
 from xrewrite.dialects.onnx.elements import INT64
 from xrewrite.dialects.onnx.files import DataFile
-from xrewrite.dialects.onnx.tensors import Stored, Tensor, tensor_of
+from xrewrite.dialects.onnx.tensors import LARGE_BYTES, Stored, Tensor, tensor_of
 from xrewrite.dialects.onnx.types import tensor_type
 from xrewrite.errors import ModelError, PlacedError
 from xrewrite.formats.text import check_nesting
@@ -165,6 +173,12 @@ class _Printer(literals.WeightPrinter):
             if id(attribute) not in self._spellings:
                 self._spellings[id(attribute)] = attribute, str(attribute)
             self.print_string(self._spellings[id(attribute)][1])
+        elif (
+            type(attribute) is DenseIntOrFPElementsAttr and len(attribute.data.data) >= LARGE_BYTES
+        ):
+            # xDSL would first make a Python number of each element.
+            self.print_string(f'dense<"0x{attribute.data.data.hex().upper()}"> : ')
+            self.print_attribute(attribute.type)
         elif type(attribute) is ArrayAttr and all(
             getattr(a, "type", None) == i64 for a in attribute
         ):

@@ -141,6 +141,10 @@ class Cut(NamedTuple):
         numbers = dims.static((*self, size))
         return None if numbers is None else slice_range(*numbers)
 
+    def first(self, size: Dim) -> Dim | None:
+        """For a positive step."""
+        return None if self.start is None else _clamped(self.start, size)
+
     def length(self, size: Dim) -> Dim | None:
         if (positions := self.positions(size)) is not None:
             return len(positions)
@@ -154,7 +158,7 @@ class Cut(NamedTuple):
             return size if reverses else None
         if (start, step) == (0, 1) and low(end) >= MAX_DIM:
             return size
-        first, last = _clamped(start, size), _clamped(end, size)
+        first, last = self.first(size), _clamped(end, size)
         if first is None or last is None:
             return None
         return dims.ceil_divide(dims.maximum(last, first) - first, step)
