@@ -42,6 +42,8 @@ def session(model):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
+    # In opset 10, ONNX infers that a Slice keeps a symbolic size, and buffers are planned by that.
+    options.enable_mem_reuse = model.opset_import[0].version != 10
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 

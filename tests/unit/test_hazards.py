@@ -26,10 +26,12 @@ def test_hazard(path, flags):
 
 @pytest.mark.parametrize("runtime", ["portable", "onnxruntime"])
 @pytest.mark.parametrize(
-    "path", [p for p in HAZARDS if "random" not in p.stem], ids=lambda path: path.stem
+    "path",
+    [p for p in HAZARDS if not p.stem.startswith(("random", "opset"))],
+    ids=lambda path: path.stem,
 )
 def test_newer_opset(path, runtime):
-    """onnxruntime has no random ops in it."""
+    """onnxruntime lacks some kernels in it, such as those of random ops."""
     model = parse(path.read_text())
     flags = "--opset", "23", "--attention-fuse", "--runtime", runtime
     assert_equivalent(model, rewrite(model, *flags))

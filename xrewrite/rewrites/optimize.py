@@ -10,6 +10,8 @@ from xdsl.passes import ModulePass
 from xrewrite import extensions
 from xrewrite.analysis.idioms import idiom_at
 from xrewrite.dialects.onnx.base import KNOWN_OPSETS, OnnxOp, opset_of
+from xrewrite.dialects.onnx.elements import FLOAT, FLOAT16
+from xrewrite.dialects.onnx.graphs import all_ops
 from xrewrite.rewrites.attention.passes import AttentionFusePass
 from xrewrite.rewrites.bias_fold import BiasFoldPass
 from xrewrite.rewrites.concat_fuse import ConcatFusePass
@@ -29,6 +31,11 @@ _LACKED_FROM_22 = (
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
 )
 """Ops that onnxruntime has no kernel for in their version of opset 22, or not for each type."""
+_ONLY_FOR_FLOATS = (
+    *("Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu", "Relu", "Selu"),
+    *("Softplus", "Softsign", "ThresholdedRelu"),
+)
+"""For other types it may run the op's definition as a function, which exists in few opsets."""
 _MAX_ROUNDS = 8
 
 
@@ -43,11 +50,15 @@ class _NewerOpsPass(ModulePass):
         facts = editor_for(op, settings).facts
         if settings.runtime != "onnxruntime" or settings.keep:
             return
-        op_types = {inner.op_type for inner in op.walk() if isinstance(inner, OnnxOp)}
+        nodes = [inner for inner in all_ops(op) if isinstance(inner, OnnxOp)]
+        op_types = {node.op_type for node in nodes}
         opset = _FUSED_OPSET if op_types.isdisjoint(_LACKED_FROM_22) else 21
+        activations = (node for node in nodes if node.op_type in _ONLY_FOR_FLOATS)
+        if any(facts.element(node.output) not in (FLOAT, FLOAT16) for node in activations):
+            return
         if opset_of(op) not in range(KNOWN_OPSETS.start, opset):
             return
-        has_use = "Softmax" in op_types or any(idiom_at(inner, facts) for inner in op.walk())
+        has_use = "Softmax" in op_types or any(idiom_at(node, facts) for node in nodes)
         if has_use and not why_not_raise(op, opset, facts):
             raise_opset(op, opset, settings)
 

@@ -111,6 +111,12 @@ def hoist_slice(op: ops.SliceOp | ops.GatherOp, editor: Editor) -> Outcome:
         return None
     if not (region := _region(op, selection.axis, editor)):
         return None
+    selects = (
+        isinstance(member, ops.SliceOp | ops.GatherOp) and 0 in axes
+        for member, (_, axes) in region.items()
+    )
+    if all(isinstance(member, families.Movement) for member in region) and any(selects):
+        return None  # two selections would change places for ever
     known, taken = editor.facts.known, dict[tuple[SSAValue, int], SSAValue]()
 
     def rows(value: SSAValue, axis: int) -> SSAValue:
