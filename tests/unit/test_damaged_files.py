@@ -9,6 +9,9 @@ import pytest
 from generating import random_model
 from support import TESTS, parse, rewrite
 
+from xrewrite.costmodel.hardware import SHIPPED
+from xrewrite.tools import cost
+
 SEEDS = range(int(os.environ.get("XREWRITE_DAMAGED_FILES", "12")))
 _DAMAGES_PER_FILE = 8
 
@@ -101,3 +104,30 @@ def test_text_that_onnx_cannot_hold(shape, attributes, cause, command, tmp_path)
     )
     status, message = command(path, "-o", tmp_path / "m.onnx")
     assert status == 1 and cause in message
+
+
+def assert_ends_well(capfd, path, *words):
+    status, message = cost.main(list(map(str, words))), capfd.readouterr().err
+    if status:
+        error = message.splitlines()[-1]
+        assert status == 1 and "error" in error and path.name in error, message
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_damaged_profile(seed, capfd, tmp_path):
+    chance, path = random.Random(seed), tmp_path / "chip.toml"
+    data = (
+        TESTS.parent / "xrewrite/costmodel/profiles" / f"{chance.choice(SHIPPED)}.toml"
+    ).read_bytes()
+    for _ in range(_DAMAGES_PER_FILE):
+        path.write_bytes(chance.choice([damaged_bytes, *[damaged_text] * 3])(data, chance))
+        assert_ends_well(capfd, path, TESTS.parent / "examples/attention.mlir", "--hardware", path)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_damaged_trace(seed, capfd, tmp_path):
+    chance, path = random.Random(seed), tmp_path / "trace.json"
+    data = (TESTS / "unit/data/trace.json").read_bytes()
+    for _ in range(_DAMAGES_PER_FILE):
+        path.write_bytes(chance.choice([damaged_bytes, *[damaged_text] * 3])(data, chance))
+        assert_ends_well(capfd, path, path, chance.choice(["--json", "--csv", "--html", "--top=3"]))

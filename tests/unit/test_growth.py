@@ -6,7 +6,7 @@ import pstats
 import pytest
 from support import assert_same_values, op_types, parse, rewrite
 
-FLAGS = ("--infer-shapes", "--scale-fold", "--simplify")
+FLAGS = ("--infer-shapes", "--scale-fold", "--simplify", "-O")
 
 
 def listed(pattern, count, separator=" "):
