@@ -20,10 +20,11 @@ from xrewrite.dialects.onnx.base import OnnxOp, producer
 from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.profit import Trial
-from xrewrite.rewrites.rules import Outcome, RulePass, rule
+from xrewrite.rewrites.rules import Declined, Outcome, RulePass, rule
 from xrewrite.rewrites.simplify.layout import shaped
 
 _MAX_READERS = 64
+_POOLS = families.Pooling | families.GlobalPooling
 _SELECTS_FROM_ANY_OPERAND = families.Pointwise | ops.MatMulOp | ops.GemmOp | ops.GatherOp
 
 
@@ -117,6 +118,9 @@ def hoist_slice(op: ops.SliceOp | ops.GatherOp, editor: Editor) -> Outcome:
     )
     if all(isinstance(member, families.Movement) for member in region) and any(selects):
         return None  # two selections would change places for ever
+    pools = (axis for member, (axis, _) in region.items() if isinstance(member, _POOLS))
+    if any(pools) and dims.low(selection.length) == 0:
+        return Declined("a pool would get no channels, which runtimes refuse")
     known, taken = editor.facts.known, dict[tuple[SSAValue, int], SSAValue]()
 
     def rows(value: SSAValue, axis: int) -> SSAValue:

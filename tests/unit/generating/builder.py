@@ -46,6 +46,19 @@ def static_size(dim):
     return dim if isinstance(dim, int) else 1
 
 
+def _entering_subgraphs(model, first, flag):
+    """From node `first` on, each If takes that branch and each Loop runs. Dead code must work."""
+    probe = onnx.ModelProto.FromString(model.SerializeToString())
+    forced = {"If": np.array(flag), "Loop": np.array(2)}
+    probe.graph.initializer.extend(numpy_helper.from_array(v, k) for k, v in forced.items())
+    pending = list(probe.graph.node[first:])
+    for node in pending:
+        if node.op_type in forced:
+            node.input[0] = node.op_type
+            pending += (inner for attribute in node.attribute for inner in attribute.g.node)
+    return probe
+
+
 class Builder(random.Random):
     def __init__(self, seed):
         super().__init__(seed)
@@ -86,6 +99,11 @@ class Builder(random.Random):
             names = [made] if isinstance(made, str) else made
             model = self.model([onnx.ValueInfoProto(name=name) for name in names])
             onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+            if any(node.op_type in ("If", "Loop") for node in self.nodes[sizes[0] :]):
+                for flag in (False, True):
+                    probe = session(_entering_subgraphs(model, sizes[0], flag))
+                    for feed in self.feeds:
+                        probe.run(None, feed)
             runner = session(model)
             results = list(zip(*(runner.run(None, feed) for feed in self.feeds)))
             for array in (array for arrays in results for array in arrays):

@@ -200,7 +200,7 @@ def reshape(g, x):
         g.shuffle(target)
     # With allowzero, the standard forbids a -1 beside a 0, where onnxruntime makes up a size.
     options = {"allowzero": 1} if g.opset >= 14 and g.chance(0.2) else {}
-    if target and g.chance(0.3) and not (options and g.dynamic):
+    if target and g.chance(0.3) and not (options and (g.dynamic or 0 in x.shape)):
         target[g.randrange(len(target))] = -1
     return g.node("Reshape", x, g.vector(target), **options)
 

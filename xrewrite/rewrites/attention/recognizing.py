@@ -71,6 +71,7 @@ def build_attention(found: Attention, editor: Editor) -> tuple[AttentionOp, list
         is_only_for_masks = is_self_attention(query, key, value, facts) and not (
             mask and may_make_nan(mask, facts)
         )
+        is_only_for_masks &= not found.returns_weights  # there no bad value would cover for it
         if masked_rows == "mean" and not is_only_for_masks:
             raise NotAttentionError("it has both a NaN guard and a finite fill")
         if masked_rows != "mean":
