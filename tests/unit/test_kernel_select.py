@@ -34,10 +34,10 @@ def test_convolution_in_two_dimensions(attributes):
 @pytest.mark.parametrize(("window", "pads"), [(4, [0, 0]), (8, [2, 2]), (12, [8, 0])])
 def test_transposed_convolution(window, pads, monkeypatch):
     monkeypatch.setattr("xrewrite.rewrites.profit.pays", lambda *_: True)
-    text = f"""g (float[N,128,L] x) => (float[N,64,M] y) {{
+    text = f"""g (float[N,128,L] x) => (float[N,16,M] y) {{
         y = ConvTranspose<strides = [4], pads = {pads}>(x, w, b)
     }}"""
-    model = with_weights(text, w=(128, 64, window), b=(64,))
+    model = with_weights(text, w=(128, 16, window), b=(16,))
     after = rewrite(model, "-O")
     assert "ConvTranspose" not in op_types(after)
     assert_equivalent(model, after, spare_bytes=1024)
@@ -95,4 +95,16 @@ def test_measuring_overrules_close_choices(monkeypatch, seconds, op):
     monkeypatch.setattr("xrewrite.tools.tuning.interleaved", clock)
     after = rewrite(model := feed_forward(), *ONNXRUNTIME, "--measure")
     assert op_types(after).count(op) == 2
+    assert_equivalent(model, after)
+
+
+def test_siblings_whose_biases_come_later():
+    text = """g (float[4,2048] x) => (float[4,1024] q, float[4,1024] k) {
+        p = MatMul(x, a)
+        k = MatMul(x, b)
+        q = Add(p, c)
+    }"""
+    model = with_weights(text, a=(2048, 1024), b=(2048, 1024), c=(1024,))
+    after = rewrite(model, "--kernel-select", "--runtime", "onnxruntime")
+    assert op_types(after).count("Conv") == 2
     assert_equivalent(model, after)

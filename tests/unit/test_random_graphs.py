@@ -88,8 +88,9 @@ def test_every_pass(recipe):
 
 
 def check_fixed_point(model):
-    once = rewrite(model, "--simplify")
-    assert op_types(rewrite(once, "--simplify")) == op_types(once)
+    for flag in ("--simplify", "-O"):
+        once = rewrite(model, flag)
+        assert op_types(rewrite(once, flag)) == op_types(once)
 
 
 def check_shapes(model):

@@ -58,6 +58,8 @@ def expanded(x: SSAValue, wanted: Shape, witnesses: Sequence[SSAValue], editor: 
     shape = editor.facts.known.shape(x)
     if dims.broadcast_shapes(shape, wanted) == shape:
         return x
+    if editor.opset < 8:
+        raise NotKnownError
     return editor.build("Expand", x, sizes(wanted, witnesses, editor))
 
 

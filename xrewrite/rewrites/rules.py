@@ -112,8 +112,8 @@ class RuleSet(RewritePattern):
     def _apply_first(self, op: Any, editor: Editor) -> Rule | None:
         settings = editor.settings
         if (rules := self._rules_for(type(op))) and not settings.keeps(op):
-            editor.at(op)
             for rule in rules:
+                editor.at(op)
                 if rule.name not in settings.skip and rule.apply(op, editor):
                     return rule
         return None

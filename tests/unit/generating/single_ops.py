@@ -391,6 +391,8 @@ def pad_twice(g, x):
 
 @step(1)
 def padded_convolution(g, x):
+    if x.rank > 3:  # onnxruntime aborts on an empty one
+        return pad(g, x)
     image = g.with_ints("Unsqueeze", x, "axes", [0, 1])
     padded = pad(g, x._replace(name=image, shape=(1, 1, *x.shape)), first=g.choice([2, 2, 0]))
     return g.node("Conv", padded, g.weight(2, 1, *[1] * x.rank))

@@ -50,7 +50,9 @@ def additive(mask: SSAValue, fill: float, like: SSAValue, editor: Editor) -> SSA
 
 def _hidden_rows(mask: SSAValue, editor: Editor) -> SSAValue:
     lowest = editor.number(editor.facts.known.element(mask).limits.min, mask)
-    peaks = editor.with_ints("ReduceMax", with_rank(mask, 1, editor), "axes", [-1])
+    rows = with_rank(mask, 1, editor)
+    # onnxruntime doesn't reduce a negative axis of an empty tensor.
+    peaks = editor.with_ints("ReduceMax", rows, "axes", [len(editor.facts.known.shape(rows)) - 1])
     return editor.build("Less", peaks, lowest)
 
 

@@ -1,7 +1,7 @@
 """Products as convolutions, which onnxruntime runs faster where there are few rows.
 
-Its matrix kernel waits for each panel of a weight to arrive from memory, and then computes. Its
-kernel for 1x1 convolutions computes while the weight streams in, and adds the bias in passing.
+With few rows the time goes into reading the weight, and its kernel for 1x1 convolutions gets more
+of the memory's bandwidth than its matrix kernel does. It also adds the bias in passing.
 """
 
 from collections.abc import Callable
@@ -95,19 +95,21 @@ def product_as_conv(op: ops.MatMulOp | ops.GemmOp, editor: Editor) -> Outcome:
     if op.attr("alpha", 1) != 1 or op.attr("beta", 1) != 1 or op.attr("transA"):
         return None
     shape, (last, bias) = facts.known.shape(op.output), _with_bias(op, editor)
-    if len(shape) < 2 or (bias and (not facts.tensor(bias) or facts.shape(bias) != shape[-1:])):
+    biases = facts.tensor(bias)
+    if len(shape) < 2 or (bias and (not biases or biases.shape != shape[-1:])):
         return None
     if any(size % CHANNEL_BLOCK for size in weight.shape):
         return Declined(f"its channels don't fill blocks of {CHANNEL_BLOCK}")
     if not op.attr("transB"):
         source = weight
         weight = Computed(FLOAT, source.shape[::-1], lambda: source.array().T, source.depth)
-    editor.at(last)
     with Trial(editor) as trial:
         planes = _planes(op.x, weight.shape[1], editor)
         kernel = editor.constant(weight.reshaped((*weight.shape, 1, 1)))
         pixels = editor.build(
-            "Transpose", editor.build("Conv", planes, kernel, bias), perm=TO_PIXELS
+            "Transpose",
+            editor.build("Conv", planes, kernel, biases and editor.constant(biases)),
+            perm=TO_PIXELS,
         )
         target = _shared(shape, editor, lambda: sizes(shape, [*editor.inputs, op.x], editor))
         result = editor.build("Reshape", pixels, target, allowzero=1)
