@@ -9,6 +9,7 @@ import pytest
 from generating import model_from, random_model, recipes
 from hypothesis import HealthCheck, given, settings
 from onnx.printer import to_text
+from onnx.reference import ReferenceEvaluator
 from support import feeds, op_types, rewrite, session
 
 import xrewrite
@@ -44,6 +45,15 @@ def named_sizes(model, feed):
     }
 
 
+def joins_misfits(model, feed):
+    """onnxruntime lets an empty piece of any shape into a Concat, and returns stale memory."""
+    try:
+        ReferenceEvaluator(model).run(None, feed)
+    except Exception as error:
+        return "except for the concatenation axis must match" in str(error)
+    return False
+
+
 def assert_computes(model, expected_runs, check=True):
     if check:
         onnx.checker.check_model(model, full_check=True)
@@ -71,7 +81,10 @@ def check_recipe(recipe):
             after = xrewrite.optimize(model, pipeline, runtime=runtime, hardware=hardware)
             assert after.graph.input == model.graph.input
             assert [v.name for v in after.graph.output] == [v.name for v in model.graph.output]
-            assert_computes(after, expected)
+            try:
+                assert_computes(after, expected)
+            except Exception:
+                assert_computes(after, [run for run in expected if not joins_misfits(model, run[0])])
     assert xrewrite.to_proto(after) == after
 
 

@@ -119,7 +119,7 @@ def hoist_slice(op: ops.SliceOp | ops.GatherOp, editor: Editor) -> Outcome:
     if all(isinstance(member, families.Movement) for member in region) and any(selects):
         return None  # two selections would change places for ever
     pools = (axis for member, (axis, _) in region.items() if isinstance(member, _POOLS))
-    if any(pools) and dims.low(selection.length) == 0:
+    if any(pools) and dims.low(selection.length) <= 0:
         return Declined("a pool would get no channels, which runtimes refuse")
     known, taken = editor.facts.known, dict[tuple[SSAValue, int], SSAValue]()
 

@@ -6,6 +6,7 @@ from typing import cast
 from xdsl.ir import Block, Region, SSAValue
 
 from xrewrite.analysis import dims
+from xrewrite.analysis.masks import possible_values
 from xrewrite.analysis.shapes import NotKnownError
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import BOOL, FLOAT, FLOAT16, INT32
@@ -16,10 +17,19 @@ from xrewrite.rewrites.attention.plain import Operands, fill_of
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.reshaping import is_never_empty, sizes
 
+_SMALL_BIAS = 16
+
 
 def _require(condition: object) -> None:
     if not condition:
         raise NotKnownError
+
+
+def _is_exact_in_half(op: AttentionOp, editor: Editor) -> bool:
+    """Under a large finite mask, what is left of a score depends on the precision of the sum."""
+    values = possible_values(op.mask, editor.facts) if op.mask else set[float]()
+    is_small = values is not None and all(v == -math.inf or abs(v) <= _SMALL_BIAS for v in values)
+    return is_small and op.masked_rows != "mean"
 
 
 def _head_counts(op: AttentionOp, operands: Operands, editor: Editor) -> tuple[int, int]:
@@ -29,7 +39,7 @@ def _head_counts(op: AttentionOp, operands: Operands, editor: Editor) -> tuple[i
     has_half_units = "float16" in editor.settings.hardware.matrix_tflops
     _require(element is FLOAT or (element is FLOAT16 and has_half_units))
     _require(len(op.results) == 1 and not op.dropout_p and op.masked_rows != "guarded")
-    _require(op.masked_rows != "mean" or element is FLOAT)
+    _require(element is FLOAT or _is_exact_in_half(op, editor))
     _require(op.scale is None or op.scale > 0)
     query, key, value = map(known.shape, operands[:3])
     _require(len(query) == len(key) == len(value) == 4)

@@ -77,7 +77,7 @@ def conv_transpose_as_conv(op: ops.ConvTransposeOp, editor: Editor) -> Outcome:
         return None
     if window % stride or inputs % CHANNEL_BLOCK or outputs * stride % CHANNEL_BLOCK:
         return Declined("its window is no multiple of its stride, or its channels fill no blocks")
-    if dims.low(editor.facts.known.shape(op.x)[2]) == 0 and window - stride > before + after:
+    if dims.low(editor.facts.known.shape(op.x)[2]) <= 0 and window - stride > before + after:
         return Declined("it may turn an empty input into padding, which a Conv refuses")
     bias, taps = editor.facts.array(op.bias), window // stride
     if op.bias and (bias is None or not editor.may_grow(bias.nbytes * (stride - 1))):

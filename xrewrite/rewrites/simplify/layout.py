@@ -74,8 +74,11 @@ def reshape_chain(op: families.Movement, editor: Editor) -> Outcome:
     if isinstance(op, ops.ReshapeOp):
         # A size that is 0 copies from the input, which is about to be another.
         given = facts[op.shape].entries or (None,)
-        never_copies = op.allowzero or all(d == -1 or (d and dims.low(d) > 0) for d in given)
-        if never_copies or (None not in given and reshaped(shape, given, False) == wanted):
+        copies = [a for a, d in enumerate(given) if d != -1 and not (d and dims.low(d) > 0)]
+        if op.allowzero or not copies:
+            return editor.rebuild(op, inner.x, op.shape)
+        has_source = shape is not None and copies[-1] < len(shape)
+        if has_source and None not in given and reshaped(shape, given, False) == wanted:
             return editor.rebuild(op, inner.x, op.shape)
     return None
 
