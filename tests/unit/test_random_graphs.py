@@ -84,7 +84,9 @@ def check_recipe(recipe):
             try:
                 assert_computes(after, expected)
             except Exception:
-                assert_computes(after, [run for run in expected if not joins_misfits(model, run[0])])
+                assert_computes(
+                    after, [run for run in expected if not joins_misfits(model, run[0])]
+                )
     assert xrewrite.to_proto(after) == after
 
 
