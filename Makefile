@@ -12,7 +12,7 @@ demo: $(VENV)/.check
 	@$(VENV)/bin/xrewrite-opt --scale-fold --explain --check examples/attention.mlir
 
 test: $(VENV)/.test
-	$(VENV)/bin/pytest -q
+	$(VENV)/bin/pytest -q -n auto --dist worksteal
 	$(VENV)/bin/lit -sv tests/filecheck
 
 lint: $(VENV)/.lint $(VENV)/.test

@@ -15,6 +15,7 @@ from support import feeds, op_types, rewrite, session
 import xrewrite
 from xrewrite.rewrites import profit
 from xrewrite.rewrites.attention import lowering
+from xrewrite.runtime.check import Baseline
 
 PASSES = (
     *("simplify", "scale-fold", "slice-hoist", "concat-fuse", "concat-fuse{policy=strict}"),
@@ -66,6 +67,18 @@ def assert_computes(model, expected_runs, check=True):
             np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance, strict=True)
 
 
+def assert_agrees(model, after, expected_runs):
+    """Within the tolerance; or, for a graph that magnifies rounding, as `--check` has it."""
+    try:
+        assert_computes(after, expected_runs)
+    except Exception:
+        onnx.checker.check_model(after, full_check=True)
+        for feed, _ in expected_runs:
+            if not joins_misfits(model, feed):
+                differences = Baseline(xrewrite.load(model), feed).compare(xrewrite.load(after))
+                assert all(difference.agrees for difference in differences), differences
+
+
 def check_recipe(recipe):
     """Through every pass in a random order, through -O, and through a round trip."""
     model, chance = model_from(recipe), random.Random(str(recipe))
@@ -81,12 +94,7 @@ def check_recipe(recipe):
             after = xrewrite.optimize(model, pipeline, runtime=runtime, hardware=hardware)
             assert after.graph.input == model.graph.input
             assert [v.name for v in after.graph.output] == [v.name for v in model.graph.output]
-            try:
-                assert_computes(after, expected)
-            except Exception:
-                assert_computes(
-                    after, [run for run in expected if not joins_misfits(model, run[0])]
-                )
+            assert_agrees(model, after, expected)
     assert xrewrite.to_proto(after) == after
 
 

@@ -18,7 +18,7 @@ from xrewrite.analysis.facts import UNDECIDED
 from xrewrite.costmodel.work import Work
 from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.base import OnnxOp
-from xrewrite.dialects.onnx.elements import Element
+from xrewrite.dialects.onnx.elements import BFLOAT16, Element
 from xrewrite.dialects.onnx.graphs import all_ops
 from xrewrite.dialects.onnx.tensors import LARGE_BYTES, Splat, Tensor, tensor_of
 from xrewrite.rewrites.editor import Editor
@@ -112,6 +112,9 @@ class _Folder:
             except BlockedError as error:
                 if (plan := self._cheapest_relocation(request)) is None:
                     return Declined(str(error))
+        is_exact = (abs(np.frexp(constant)[0]) == 0.5).all()
+        if tensor.element is BFLOAT16 and not plan.constants and not is_exact:
+            return Declined("in bfloat16, rounding elsewhere is worth it only if a weight takes it")
         plan.copies.pop((op, index), None)
         moved = [self._mul_on(user.operands[place]) for user, place in plan.relocated]
         gain = self.editor.costs.compare([op], moved) if self.editor.settings.explains else None
