@@ -17,6 +17,8 @@ from xrewrite.formats.saving import Writer
 from xrewrite.pipeline import PASSES, make_context
 from xrewrite.rewrites.settings import Settings
 
+REWRITES = [name for name in PASSES if name not in ("raise-opset", "convert-onnx-to-linalg")]
+
 
 def reprint(text, path, *passes):
     context, stream = make_context(Settings()), io.BytesIO()
@@ -36,7 +38,7 @@ for path in map(Path, sys.argv[1:]):
     for text in modules:
         try:
             stable += (printed := reprint(text, path)) == reprint(printed, path)
-            valid += bool(reprint(reprint(text, path, *PASSES), path))
+            valid += bool(reprint(reprint(text, path, *REWRITES), path))
         except ModelError as error:
             print(f"{path.name}: {error}", file=sys.stderr)
         if name := re.search(r"func.func @(test_(div|mul)_in_attention)", text):

@@ -131,3 +131,17 @@ def test_damaged_trace(seed, capfd, tmp_path):
     for _ in range(_DAMAGES_PER_FILE):
         path.write_bytes(chance.choice([damaged_bytes, *[damaged_text] * 3])(data, chance))
         assert_ends_well(capfd, path, path, chance.choice(["--json", "--csv", "--html", "--top=3"]))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "r = Relu(x) t = Tanh(x) j = Concat<axis = 1>(r, t, r, t, r, t, r, t) y = MatMul(j, w)",
+        "p = Gemm<transB = 1>(x, s) y = Mul(p, s)",
+    ],
+)
+def test_ops_whose_shapes_do_not_fit_are_carried(body):
+    model = parse(
+        f"g (float[1,1] x) => (y) <float[2,1] w = {{1, 2}}, float s = {{2}}> {{ {body} }}"
+    )
+    assert rewrite(model, "-O").graph.output == model.graph.output

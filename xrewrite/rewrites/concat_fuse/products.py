@@ -45,7 +45,9 @@ def product_after(concat: ops.ConcatOp, editor: Editor) -> Product | None:
     weight = _own_weight(op, editor)
     if weight is None or len(weight.shape) != 2 or not rank or concat.axis % rank != rank - 1:
         return None
-    return Product(op, weight, int(bool(op.attr("transB"))))
+    axis = int(bool(op.attr("transB")))
+    fits = editor.facts.known.shape(concat.output)[-1] == weight.shape[axis]
+    return Product(op, weight, axis) if fits else None
 
 
 @rule(ops.MatMulOp, ops.GemmOp)

@@ -112,6 +112,8 @@ class _Folder:
             except BlockedError as error:
                 if (plan := self._cheapest_relocation(request)) is None:
                     return Declined(str(error))
+            except UNDECIDED:  # some op on the way makes no sense, and is going to fail
+                return None
         is_exact = (abs(np.frexp(constant)[0]) == 0.5).all()
         if tensor.element is BFLOAT16 and not plan.constants and not is_exact:
             return Declined("in bfloat16, rounding elsewhere is worth it only if a weight takes it")
