@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.utils.exceptions import DiagnosticException
 
+from xrewrite import collector
 from xrewrite.errors import ModelError, UsageError, located
 from xrewrite.formats import loading
 from xrewrite.formats.loading import Format, Model
@@ -62,6 +63,7 @@ def _owned(source: Source) -> Model:
     return model
 
 
+@collector.paused()
 def load(source: Source) -> ModuleOp:
     """A model in the `onnx` dialect. The weights of a file stay in it until they are needed."""
     from xrewrite.analysis.value_types import fill_unknown_types
@@ -75,6 +77,7 @@ def _lowered(source: Source, settings: Settings) -> Model:
     return model
 
 
+@collector.paused()
 def save(
     source: Source,
     path: PathLike,
@@ -90,6 +93,7 @@ def save(
     Writer(format, external_data).save([model], Path(path))
 
 
+@collector.paused()
 def to_proto(source: Source) -> "ModelProto":
     """The model with all its weights in memory, which limits it to 2 GB."""
     return _as_proto(_lowered(source, Settings()))
@@ -141,6 +145,7 @@ def optimize(
 def optimize(
     source: "ModelProto", passes: Passes = ..., **options: Unpack[Options]
 ) -> "ModelProto": ...
+@collector.paused()
 def optimize(
     source: Source, passes: Passes = "optimize", **options: Unpack[Options]
 ) -> "ModuleOp | ModelProto":
@@ -159,6 +164,7 @@ def optimize(
     return _as_proto(model)
 
 
+@collector.paused()
 def cost(source: Source, *, hardware: PathLike = "cpu", dims: Mapping[str, int] = {}) -> "Estimate":
     """FLOPs, bytes and predicted seconds: `.total`, `.ops` and `.unknown`."""
     from xrewrite.costmodel.graph import GraphCost

@@ -5,7 +5,7 @@ import ast
 from support import TESTS
 
 PACKAGE = TESTS.parent / "xrewrite"
-ANYWHERE = {"atomic", "errors", "extensions"}
+ANYWHERE = {"atomic", "collector", "errors", "extensions"}
 MAY_IMPORT = {
     "dialects": set(),
     "analysis": {"dialects"},

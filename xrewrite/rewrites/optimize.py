@@ -7,7 +7,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from xrewrite import extensions
+from xrewrite import collector, extensions
 from xrewrite.analysis.idioms import idiom_at
 from xrewrite.dialects.onnx.base import KNOWN_OPSETS, OnnxOp, opset_of
 from xrewrite.dialects.onnx.elements import FLOAT, FLOAT16
@@ -88,6 +88,7 @@ class OptimizePass(ModulePass):
 
     name = "optimize"
 
+    @collector.paused()
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         # One set of facts for all: a rewrite may remove the op that proved a dimension positive.
         settings = dataclasses.replace(settings_of(ctx), workings=(workings := Workings()))

@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.frontend import Frontend
 from xdsl.utils.target import Target
 
+from xrewrite import collector
 from xrewrite.analysis.value_types import fill_unknown_types
 from xrewrite.errors import located
 from xrewrite.formats import loading
@@ -21,6 +22,7 @@ from xrewrite.pipeline import lower
 class OnnxFrontend(Frontend):
     name = "onnx"
 
+    @collector.paused()
     def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> ModuleOp:
         with located(input_name):
             model = loading.read(ctx, cast(BinaryIO, input), Path(input_name), Format.ONNX)
@@ -36,6 +38,7 @@ class OnnxTarget(Target):
 
     path: str
 
+    @collector.paused()
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
         lower(ctx, module)
         Writer(Format.ONNX).save([Model(module)], Path(self.path))
