@@ -1,5 +1,6 @@
 """The kernels that `-O` picks, with weights that tell each element from the others."""
 
+import itertools
 import json
 
 import numpy as np
@@ -108,3 +109,17 @@ def test_siblings_whose_biases_come_later():
     after = rewrite(model, "--kernel-select", "--runtime", "onnxruntime")
     assert op_types(after).count("Conv") == 2
     assert_equivalent(model, after)
+
+
+def test_a_loss_at_large_batches_needs_a_named_size():
+    """Stacking the pairs saves many launches, and copies each row many times."""
+    pairs = list(itertools.combinations(range(12), 2))
+    inputs = ", ".join(f"float[N,16] x{i}" for i in range(12))
+    body = "".join(
+        f"m{a}_{b} = Mul(x{a}, x{b}) s{a}_{b} = ReduceSum(m{a}_{b}, one) " for a, b in pairs
+    )
+    joined = ", ".join(f"s{a}_{b}" for a, b in pairs)
+    model = parse(f"""g ({inputs}) => (float[N,66] y) <int64[1] one = {{1}}>
+        {{ {body} y = Concat<axis = 1>({joined}) }}""")
+    choices = ["-O"], ["-O", "--dim", "N=1"], ["--concat-fuse"]
+    assert [op_types(rewrite(model, *flags)).count("Mul") for flags in choices] == [66, 1, 1]

@@ -27,6 +27,7 @@ _ASSUMPTIONS = (Assumption(1, 16, decodes=True), Assumption(16, 32), Assumption(
 _MARGIN = 0.98
 """A smaller gain is within the model's error, and not worth a change."""
 
+_LOSS = 1.05
 _CLOSE = 1.3
 _VIEWS_PER_IF = 16
 """Entering a subgraph takes as long as this many kernels that do nothing."""
@@ -37,10 +38,12 @@ class Comparison(NamedTuple):
     """New time over old, as a geometric mean over the assumed sizes."""
     seconds: float
     """The time saved at the first of them."""
+    is_vetoed: bool = False
+    """Whether one of the sizes loses, where none may."""
 
     @property
     def is_cheaper(self) -> bool:
-        return self.ratio < _MARGIN
+        return self.ratio < _MARGIN and not self.is_vetoed
 
     @property
     def is_close(self) -> bool:
@@ -49,7 +52,8 @@ class Comparison(NamedTuple):
 
     def __str__(self) -> str:
         speed = f", {1 / self.ratio:.3g}x as fast over all sizes" if self.ratio else ""
-        return f"predicted {-self.seconds * 1e6:+,.1f} us{speed}"
+        veto = ", but slower at one" if self.is_vetoed and self.ratio < _MARGIN else ""
+        return f"predicted {-self.seconds * 1e6:+,.1f} us{speed}{veto}"
 
 
 def has_cold_weights(module: ModuleOp, hardware: Hardware) -> bool:
@@ -75,9 +79,14 @@ def _run_by(kernel: Operation | Work[Dim]) -> Kernels:
 
 class CostModel:
     def __init__(
-        self, module: ModuleOp, facts: Facts, hardware: Hardware, given: Mapping[str, int]
+        self,
+        module: ModuleOp,
+        facts: Facts,
+        hardware: Hardware,
+        given: Mapping[str, int],
+        never_slower: bool = False,
     ) -> None:
-        self.facts, self.hardware = facts, hardware
+        self.facts, self.hardware, self.never_slower = facts, hardware, never_slower
         self._is_cold = has_cold_weights(module, hardware)
         self._sizes = [Sizes(module, facts, given, assumption) for assumption in _ASSUMPTIONS]
 
@@ -88,7 +97,7 @@ class CostModel:
             return None
         ratios = [b / a if a else math.inf if b else 1.0 for a, b in zip(before, after)]
         ratio = math.inf if math.inf in ratios else math.prod(ratios) ** (1 / len(ratios))
-        return Comparison(ratio, before[0] - after[0])
+        return Comparison(ratio, before[0] - after[0], self.never_slower and max(ratios) > _LOSS)
 
     def seconds(self, kernels: Kernels) -> list[float] | None:
         """At each of the assumed sizes."""

@@ -67,7 +67,7 @@ class Editor:
 
             settings = self.settings
             self.lasting["costs"] = CostModel(
-                self.module, self.facts, settings.hardware, settings.dims
+                self.module, self.facts, settings.hardware, settings.dims, settings.never_slower
             )
         return self.lasting["costs"]
 

@@ -91,7 +91,9 @@ class OptimizePass(ModulePass):
     @collector.paused()
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         # One set of facts for all: a rewrite may remove the op that proved a dimension positive.
-        settings = dataclasses.replace(settings_of(ctx), workings=(workings := Workings()))
+        settings = dataclasses.replace(
+            settings_of(ctx), never_slower=True, workings=(workings := Workings())
+        )
         context, journal = SettingsContext(settings=settings), settings.journal
         extensions.installed()  # they may know the shapes of more ops
         workings.facts.settle(op)

@@ -79,6 +79,8 @@ class Settings:
     """For onnxruntime, the opset may be raised and its own ops may be used."""
     rules: "tuple[Rule, ...]" = ()
     """More rules for `-O`."""
+    never_slower: bool = False
+    """Whether a rewrite must not lose at any assumed size, however much it gains at the others."""
     verdicts: Mapping[str, bool] = field(default_factory=dict)
     """By rule: what measuring has said of the rewrites that the cost model finds close."""
     fused_kernels: bool = True
