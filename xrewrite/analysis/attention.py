@@ -16,6 +16,9 @@ from xrewrite.dialects.onnx.base import OnnxOp, producer
 from xrewrite.dialects.onnx.elements import FLOAT
 from xrewrite.dialects.onnx.structure import Terminator
 
+HIDING_SCORE = -1e9
+"""No score is this low, so one that is set to it gets no weight beside any other."""
+
 _MAX_STEPS = 12
 
 

@@ -92,14 +92,14 @@ class CostModel:
 
     def compare(self, old: Kernels, new: Kernels) -> Comparison | None:
         """None if either side has an op that can't be costed."""
-        before, after = self.seconds(old), self.seconds(new)
+        before, after = self._seconds(old), self._seconds(new)
         if before is None or after is None:
             return None
         ratios = [b / a if a else math.inf if b else 1.0 for a, b in zip(before, after)]
         ratio = math.inf if math.inf in ratios else math.prod(ratios) ** (1 / len(ratios))
         return Comparison(ratio, before[0] - after[0], self.never_slower and max(ratios) > _LOSS)
 
-    def seconds(self, kernels: Kernels) -> list[float] | None:
+    def _seconds(self, kernels: Kernels) -> list[float] | None:
         """At each of the assumed sizes."""
         totals = [0.0] * len(self._sizes)
         kernels, views = list(kernels), set[object]()

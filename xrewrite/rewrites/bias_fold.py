@@ -8,6 +8,7 @@ from xdsl.ir import SSAValue
 
 from xrewrite.analysis import dims
 from xrewrite.analysis.attention import (
+    HIDING_SCORE,
     Attention,
     NotAttentionError,
     attention_at,
@@ -29,7 +30,6 @@ from xrewrite.rewrites.rules import Declined, Done, Outcome, RulePass, rule
 from xrewrite.rewrites.weights import harm_of_scaling
 
 _MAX_STEPS = 8
-_NO_WEIGHT = -1e9
 
 
 class Bias(NamedTuple):
@@ -75,7 +75,7 @@ def key_bias(op: ops.MatMulOp, editor: Editor) -> Outcome:
         if bias := _bias_of(key, editor):
             if axes is None or any(step.operands[index] is not bias.x for index in axes):
                 return Declined("the bias differs from key to key")
-            if any(term.fill is not None and not term.fill <= _NO_WEIGHT for term in found.masks):
+            if any(term.fill is not None and not term.fill <= HIDING_SCORE for term in found.masks):
                 return Declined("masked scores are set to a number that would not shift with it")
             editor.at(bias.op)
             editor.replace(bias.op, [bias.x])

@@ -94,6 +94,11 @@ class Editor:
         free = op and value and value.has_one_use() and not self.settings.keeps(op)
         return op if free else None
 
+    def exclusive_tensor(self, value: SSAValue | None) -> Tensor | None:
+        """The value of a constant that has a single use, and may go with it."""
+        constant = self.exclusive(value, ConstantOp)
+        return constant.tensor if constant else None
+
     def exclusive_reader(self, value: SSAValue, kind: type[T]) -> T | None:
         """The op of that kind that is the single use of `value`, if it may be replaced."""
         op = value.get_user_of_unique_use()
@@ -222,6 +227,10 @@ class Editor:
             if new is not None:
                 self._succeed(old, new, info)
         self.erase(op)
+
+    def replace_used(self, op: OnnxOp, values: Sequence[SSAValue | None]) -> None:
+        """As `replace`, but a result that nothing uses hands its name to no value."""
+        self.replace(op, [new if old.first_use else None for old, new in zip(op.results, values)])
 
     def replace_value(self, old: OpResult, new: SSAValue) -> None:
         """Replace one result. Its op goes too, unless another result is in use."""

@@ -18,8 +18,7 @@ work_rule = WORK_RULES.register
 
 
 def element_of(value: SSAValue | None, known: Known) -> Element:
-    element = None if value is None else known.fact(value).element
-    if element is None or element.kind == "string":
+    if (element := known.element(value)).kind == "string":
         raise NotKnownError
     return element
 

@@ -61,7 +61,7 @@ def _convert(
     new = editor.build_op(AttentionOp, [query, key, value, mask], attributes, 1 + wants_weights)
     output = heads.merge_heads(new.output, editor) if is_flat else new.output
     values = [output, key, value, *new.results[1:], None]
-    editor.replace(op, [v if r.first_use else None for r, v in zip(op.results, values)])
+    editor.replace_used(op, values)
     return Done()
 
 

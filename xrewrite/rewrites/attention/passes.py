@@ -4,11 +4,9 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
 
 from xrewrite.analysis.attention import Attention, NotAttentionError, attention_at
 from xrewrite.dialects.onnx import ops
-from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import BFLOAT16
 from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.attention import importing
@@ -71,15 +69,11 @@ def _try_forms(found: Attention, editor: Editor) -> Outcome:
         return type(outcome)(f"as {form.name}, {outcome[0]}", outcome.comparison)
 
 
-def _used(op: OnnxOp, values: list[SSAValue]) -> list[SSAValue | None]:
-    return [value if result.first_use else None for result, value in zip(op.results, values)]
-
-
 @rule(AttentionOp)
 def decompose_attention(op: AttentionOp, editor: Editor) -> Outcome:
     """xrw.attention -> MatMul, Softmax and the like"""
     with Trial(editor):
-        editor.replace(op, _used(op, PLAIN.results(op, editor)))
+        editor.replace_used(op, PLAIN.results(op, editor))
         return Done()
 
 

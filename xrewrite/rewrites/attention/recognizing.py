@@ -8,6 +8,7 @@ from xdsl.ir import SSAValue
 
 from xrewrite.analysis import dims
 from xrewrite.analysis.attention import (
+    HIDING_SCORE,
     Attention,
     NotAttentionError,
     Term,
@@ -26,8 +27,6 @@ from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.profit import once
 from xrewrite.rewrites.reshaping import expanded, reshaped
 
-_HIDES = -1e9
-"""No score is this low, so one that is set to it gets no weight beside any other."""
 _ABSORBS = -1e30
 """In float32, adding any score to this changes nothing."""
 
@@ -154,7 +153,7 @@ def _mask(terms: Sequence[Term], element: Element, editor: Editor) -> tuple[SSAV
     """All masks as one, and what a row gives that it hides entirely."""
     lowest = float(element.limits.min)
     if len(terms) == 1 and (fill := terms[0].fill) is not None:
-        if not fill <= max(_HIDES, lowest):
+        if not fill <= max(HIDING_SCORE, lowest):
             raise NotAttentionError(f"a score of {fill:g} may still get weight")
         keep = terms[0].value
         if terms[0].inverted:

@@ -12,7 +12,6 @@ from xrewrite.analysis import dims
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import DOUBLE, FLOAT
-from xrewrite.dialects.onnx.structure import ConstantOp
 from xrewrite.dialects.onnx.tensors import Computed, Tensor
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.profit import Trial, unless_rejected
@@ -29,8 +28,7 @@ class Product(NamedTuple):
 
 
 def _own_weight(op: OnnxOp, editor: Editor) -> Tensor | None:
-    constant = editor.exclusive(op.input(1), ConstantOp)
-    return constant.tensor if constant and not editor.settings.keeps(op) else None
+    return None if editor.settings.keeps(op) else editor.exclusive_tensor(op.input(1))
 
 
 def product_after(concat: ops.ConcatOp, editor: Editor) -> Product | None:

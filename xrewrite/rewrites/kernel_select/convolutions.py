@@ -7,7 +7,6 @@ from xrewrite.costmodel.comparing import Kernels
 from xrewrite.costmodel.counting.moving import reordering
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.elements import FLOAT, Array
-from xrewrite.dialects.onnx.structure import ConstantOp
 from xrewrite.dialects.onnx.tensors import Computed, Tensor
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.profit import Trial, likeness, unless_rejected
@@ -22,8 +21,7 @@ CHANNEL_BLOCK = 16
 
 def _own_kernel(op: families.Convolution, editor: Editor) -> Tensor | None:
     """The weight of a float32 convolution in one dimension, if nothing else reads it."""
-    constant = editor.exclusive(op.weight, ConstantOp)
-    weight = constant and constant.tensor
+    weight = editor.exclusive_tensor(op.weight)
     return weight if weight and weight.element is FLOAT and len(weight.shape) == 3 else None
 
 

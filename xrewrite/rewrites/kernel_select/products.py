@@ -15,7 +15,6 @@ from xrewrite.costmodel.runtime_fusion import TO_PIXELS, TO_PLANES
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
 from xrewrite.dialects.onnx.elements import FLOAT
-from xrewrite.dialects.onnx.structure import ConstantOp
 from xrewrite.dialects.onnx.tensors import Computed
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.kernel_select.convolutions import CHANNEL_BLOCK
@@ -88,8 +87,7 @@ def product_as_conv(op: ops.MatMulOp | ops.GemmOp, editor: Editor) -> Outcome:
     """x @ w + b -> Transpose(Conv(Transpose(x), w, b)), with each row as a pixel"""
     if editor.settings.runtime != "onnxruntime" or editor.opset < 14:
         return None
-    facts, constant = editor.facts, editor.exclusive(op.y, ConstantOp)
-    weight = constant and constant.tensor
+    facts, weight = editor.facts, editor.exclusive_tensor(op.y)
     if not weight or weight.element is not FLOAT or len(weight.shape) != 2 or not weight.size:
         return None
     if op.attr("alpha", 1) != 1 or op.attr("beta", 1) != 1 or op.attr("transA"):
