@@ -8,13 +8,15 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping
 
+from xrewrite.dialects.onnx.undecided import MalformedOpError, NotKnownError
+
 MAX_DIM = (1 << 31) - 1
 """The one assumption: no dimension is larger at run time."""
 
 _MAX_SPELLING = 600
 
 
-class TooComplexError(ArithmeticError):
+class TooComplexError(NotKnownError):
     """An expression that would be too long to be of use."""
 
 
@@ -249,7 +251,7 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
     if (quotient := exact_quotient(a, b)) is not None:
         return quotient
     if low(b) < 0 or b == 0:
-        raise ZeroDivisionError
+        raise NotKnownError
     if isinstance(b, Expr):
         return _call("floordiv", (a, b), min(low(a), 0), max(high(a), 0))
     whole = _polynomial({m: c // b for m, c in _terms(a).items() if not m or c % b == 0})
@@ -305,7 +307,7 @@ def broadcast(a: Dim, b: Dim) -> Dim:
     if a == 1:
         return b
     if isinstance(a, int) and isinstance(b, int):
-        raise ValueError(f"{a} and {b} don't broadcast")
+        raise MalformedOpError(f"{a} and {b} don't broadcast")
     if isinstance(a, int) or isinstance(b, int):
         return a if isinstance(a, int) else b
     parts = {*(_args(a, "broadcast") or (a,)), *(_args(b, "broadcast") or (b,))}

@@ -13,7 +13,7 @@ from xrewrite.analysis.dims import Dim, Shape, static
 from xrewrite.analysis.element_types import ELEMENT_RULES
 from xrewrite.analysis.fact import MAX_EVALUATED, MAX_TRACKED, NOTHING_KNOWN, Entries, Fact
 from xrewrite.analysis.shapes import SHAPE_RULES, Known
-from xrewrite.analysis.shapes.moving import never_zero
+from xrewrite.analysis.shapes.reshaping import never_zero
 from xrewrite.analysis.uses import captured
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import BY_TYPE, Array, Element
@@ -24,8 +24,9 @@ from xrewrite.dialects.onnx.ops import ReshapeOp
 from xrewrite.dialects.onnx.structure import ConstantOfShapeOp, ConstantOp, ControlFlow
 from xrewrite.dialects.onnx.tensors import MAX_RANK, Splat, Tensor, tensor_of
 from xrewrite.dialects.onnx.types import UNKNOWN, split_tensor_type
+from xrewrite.dialects.onnx.undecided import UndecidedError
 
-UNDECIDED = (ValueError, IndexError, TypeError, ArithmeticError)
+UNDECIDED = (UndecidedError, ValueError, IndexError, TypeError, ArithmeticError)
 """What a rule raises if it lacks a fact, or if the op makes no sense and is going to fail."""
 
 _ANONYMOUS = ("?", "-1", "None", "unk", "unknown")

@@ -1,6 +1,15 @@
 """The shape of each result of an op."""
 
-from xrewrite.analysis.shapes import computing, contrib, moving, windows
-from xrewrite.analysis.shapes.rules import SHAPE_RULES, Known, NotKnownError
+from xrewrite.analysis.shapes import computing, contrib, joining, moving, reshaping, windows
+from xrewrite.analysis.shapes.rules import SHAPE_RULES, Known
 
-__all__ = ["SHAPE_RULES", "Known", "NotKnownError", "computing", "contrib", "moving", "windows"]
+__all__ = [
+    "SHAPE_RULES",
+    "Known",
+    "computing",
+    "contrib",
+    "joining",
+    "moving",
+    "reshaping",
+    "windows",
+]

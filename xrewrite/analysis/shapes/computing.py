@@ -5,7 +5,6 @@ from xrewrite.analysis.dims import Shape, broadcast_shapes
 from xrewrite.analysis.fact import Entries
 from xrewrite.analysis.shapes.rules import (
     Known,
-    NotKnownError,
     axes_in,
     axis_in,
     replaced,
@@ -13,6 +12,7 @@ from xrewrite.analysis.shapes.rules import (
 )
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
+from xrewrite.dialects.onnx.undecided import NotKnownError
 from xrewrite.dialects.xrw import AttentionOp
 
 Results = list[Entries | None]

@@ -7,8 +7,9 @@ from xrewrite.analysis.dims import broadcast_shapes
 from xrewrite.analysis.fact import Entries
 from xrewrite.analysis.shapes import computing, windows
 from xrewrite.analysis.shapes.computing import Results
-from xrewrite.analysis.shapes.rules import Known, NotKnownError, replaced, shape_rule
+from xrewrite.analysis.shapes.rules import Known, replaced, shape_rule
 from xrewrite.dialects.onnx.base import OnnxOp
+from xrewrite.dialects.onnx.undecided import NotKnownError
 
 
 def microsoft(*names: str) -> Callable[[Callable[..., Any]], Any]:

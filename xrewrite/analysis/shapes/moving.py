@@ -5,20 +5,18 @@ from typing import NamedTuple
 
 from xrewrite.analysis import dims
 from xrewrite.analysis.contents import queried_dims
-from xrewrite.analysis.dims import MAX_DIM, Dim, Expr, Shape, high, low, product
+from xrewrite.analysis.dims import MAX_DIM, Dim, high, low, product
 from xrewrite.analysis.fact import Entries
 from xrewrite.analysis.shapes.rules import (
     Known,
-    NotKnownError,
     axes_in,
-    axis_in,
     replaced,
     shape_rule,
 )
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.evaluation import slice_range
-from xrewrite.dialects.xrw import FusedConcatOp
+from xrewrite.dialects.onnx.undecided import NotKnownError
 
 
 @shape_rule(families.ShapeQuery)
@@ -33,49 +31,6 @@ def _query(op: families.ShapeQuery, known: Known) -> Entries:
 @shape_rule("ConstantOfShape")
 def _constant_of_shape(op: OnnxOp, known: Known) -> Entries:
     return known.entries(op.input(0))
-
-
-@shape_rule(ops.ReshapeOp)
-def _reshape(op: ops.ReshapeOp, known: Known) -> Entries:
-    return reshaped(known.fact(op.x).shape, known.entries(op.shape), bool(op.allowzero))
-
-
-def reshaped(shape: Shape | None, target: Entries, allowzero: bool) -> Entries:
-    """A computed size may turn out to be 0 or -1, which have meanings of their own."""
-    size = None if shape is None else product(shape)
-    result: list[Dim | None] = []
-    for axis, dim in enumerate(target):
-        if dim is None or low(dim) < 0:
-            result.append(None)
-        elif allowzero or low(dim) > 0:
-            result.append(dim)
-        elif shape is None or size is None:
-            result.append(None)
-        elif axis >= len(shape):
-            result.append(dim)  # there is nothing to copy, so a 0 fails
-        else:
-            others = (*target[:axis], *target[axis + 1 :])
-            # If the input is empty and no other size can be 0, this one is 0 or the op fails.
-            forced = dims.zero_implies_zero(dim, size) and all(o and low(o) > 0 for o in others)
-            result.append(dim if forced and dim != 0 else dims.if_zero(dim, shape[axis]))
-    if result.count(None) == 1 and size is not None:
-        rest = product(dim for dim in result if dim is not None)
-        if rest != 0 and (low(rest) > 0 or -1 in target):
-            result[result.index(None)] = size // rest
-    return tuple(result)
-
-
-def never_zero(op: ops.ReshapeOp, shape: Shape | None, target: Entries, result: Shape) -> set[str]:
-    """The named dimensions at whose size 0 this Reshape fails."""
-    if op.allowzero or shape is None:
-        return set()
-    # A 0 leaves -1 undecided; and past the input's rank it has nothing to copy.
-    sizes = [dim for dim, given in zip(result, target) if given != -1] if -1 in target else []
-    products = [
-        d for d in (*sizes, *target[len(shape) :]) if isinstance(d, Expr) and len(d.terms) == 1
-    ]
-    atoms = (atom for dim in products for monomial in dim.terms for atom in monomial)
-    return {dims.name_of(atom) for atom in atoms if atom.kind == "symbol" and atom.low == 0}
 
 
 @shape_rule(ops.FlattenOp)
@@ -205,31 +160,6 @@ def _gather_elements(op: OnnxOp, known: Known) -> Entries:
 def _gather_nd(op: OnnxOp, known: Known) -> Entries:
     *outer, depth = known.shape(op.input(1))
     return (*outer, *known.shape(op.input(0))[op.attr("batch_dims", 0) + depth :])
-
-
-@shape_rule(ops.ConcatOp)
-def _concat(op: ops.ConcatOp, known: Known) -> Entries:
-    return _joined([known.shape(value) for value in op.operands], op.axis)
-
-
-@shape_rule(FusedConcatOp)
-def _fused_concat(op: FusedConcatOp, known: Known) -> Entries:
-    *inputs, last = ([known.shape(v) for v in operands] for _, operands in op.stages())
-    return dims.broadcast_shapes(
-        _joined([dims.broadcast_shapes(*s) for s in inputs], op.axis), *last
-    )
-
-
-def _joined(shapes: list[Shape], axis: int) -> Shape:
-    axis = axis_in(axis, len(shapes[0]))
-    columns = list(zip(*shapes, strict=True))
-    # onnxruntime skips empty inputs without comparing their shapes, so prefer one that isn't.
-    chosen = next((shape for shape in shapes if shape[axis] != 0), shapes[0])
-    common = [
-        next((d for d in column if isinstance(d, int) and d), dim)
-        for dim, column in zip(chosen, columns)
-    ]
-    return (*common[:axis], dims.total(columns[axis]), *common[axis + 1 :])
 
 
 @shape_rule(ops.SplitOp)

@@ -10,10 +10,7 @@ from xrewrite.analysis.fact import Entries, Fact
 from xrewrite.dialects.onnx.elements import Element
 from xrewrite.dialects.onnx.families import Ints
 from xrewrite.dialects.onnx.table import OpTable
-
-
-class NotKnownError(ValueError):
-    """A rule needs something that isn't known until the model runs."""
+from xrewrite.dialects.onnx.undecided import NotKnownError
 
 
 class Known:

@@ -5,9 +5,10 @@ import numpy as np
 from xrewrite.analysis import dims
 from xrewrite.analysis.dims import Dim, Shape
 from xrewrite.analysis.fact import Entries
-from xrewrite.analysis.shapes.rules import Known, NotKnownError, replaced, shape_rule
+from xrewrite.analysis.shapes.rules import Known, replaced, shape_rule
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp, opset_of
+from xrewrite.dialects.onnx.undecided import NotKnownError
 
 
 def _geometry(op: OnnxOp, kernel: Shape) -> list[tuple[Dim, int, int, int]]:

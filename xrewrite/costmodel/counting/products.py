@@ -2,7 +2,7 @@
 
 from xrewrite.analysis import dims
 from xrewrite.analysis.dims import Dim, Shape, product
-from xrewrite.analysis.shapes import Known, NotKnownError
+from xrewrite.analysis.shapes import Known
 from xrewrite.analysis.shapes.computing import swap_last
 from xrewrite.costmodel.attention import Mask, attention_work
 from xrewrite.costmodel.counting.rules import (
@@ -15,6 +15,7 @@ from xrewrite.costmodel.counting.rules import (
 )
 from xrewrite.costmodel.work import Kind, Work
 from xrewrite.dialects.onnx.base import OnnxOp
+from xrewrite.dialects.onnx.undecided import NotKnownError
 from xrewrite.dialects.xrw import AttentionOp
 
 _BIAS_INPUT = {

@@ -7,11 +7,12 @@ from xdsl.dialects.builtin import NoneType
 from xdsl.ir import SSAValue
 
 from xrewrite.analysis.dims import Dim, product
-from xrewrite.analysis.shapes import Known, NotKnownError
+from xrewrite.analysis.shapes import Known
 from xrewrite.costmodel.work import Kind, Work
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import Element
 from xrewrite.dialects.onnx.table import OpTable
+from xrewrite.dialects.onnx.undecided import NotKnownError
 
 WORK_RULES = OpTable[Callable[[Any, Known], Work[Dim]]]()
 work_rule = WORK_RULES.register

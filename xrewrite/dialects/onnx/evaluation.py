@@ -17,6 +17,7 @@ from xrewrite.dialects.onnx.elements import BFLOAT16, Array, Element, element_of
 from xrewrite.dialects.onnx.resize import resize
 from xrewrite.dialects.onnx.structure import ConstantOfShapeOp
 from xrewrite.dialects.onnx.table import OpTable
+from xrewrite.dialects.onnx.undecided import UndecidedError
 
 Static = tuple[int, ...]
 
@@ -44,7 +45,7 @@ def evaluate(
                 exact, arrays = arrays, [_rounded(array, element) for array in arrays]
                 if element.bits == 16 and element.is_float and not isinstance(op, ops.CastOp):
                     _require(_loses_nothing(exact[0], arrays[0], element))
-    except (ValueError, IndexError, TypeError, ArithmeticError):
+    except (UndecidedError, ValueError, IndexError, TypeError, ArithmeticError):
         return None  # the model fails here, or may: that is for the runtime to say
     return arrays if [array.shape for array in arrays] == list(shapes) else None
 

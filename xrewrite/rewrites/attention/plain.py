@@ -7,8 +7,8 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from xrewrite.analysis.dims import Dim
-from xrewrite.analysis.shapes import NotKnownError
 from xrewrite.dialects.onnx.elements import BOOL, FLOAT, Element
+from xrewrite.dialects.onnx.undecided import NotKnownError
 from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.attention import masking
 from xrewrite.rewrites.attention.heads import last_two_swapped

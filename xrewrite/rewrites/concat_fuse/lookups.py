@@ -8,13 +8,13 @@ from xdsl.ir import SSAValue
 
 from xrewrite.analysis import factors
 from xrewrite.analysis.dims import MAX_DIM
-from xrewrite.analysis.shapes import NotKnownError
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import producer
 from xrewrite.dialects.onnx.elements import Array
 from xrewrite.dialects.onnx.evaluation import evaluate
 from xrewrite.dialects.onnx.structure import ConstantOp
 from xrewrite.dialects.onnx.tensors import Joined, Mapped, Tensor
+from xrewrite.dialects.onnx.undecided import NotKnownError
 from xrewrite.rewrites.concat_fuse.selections import selection_of, take_exactly
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.profit import Trial

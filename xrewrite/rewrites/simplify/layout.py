@@ -6,10 +6,10 @@ from xdsl.ir import SSAValue
 
 from xrewrite.analysis import dims
 from xrewrite.analysis.dims import Shape
-from xrewrite.analysis.shapes import NotKnownError
-from xrewrite.analysis.shapes.moving import reshaped
+from xrewrite.analysis.shapes.reshaping import reshaped
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
+from xrewrite.dialects.onnx.undecided import NotKnownError
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.rules import Outcome, rule
 from xrewrite.rewrites.simplify.no_ops import keeps_order
