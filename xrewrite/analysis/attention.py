@@ -9,15 +9,12 @@ from xdsl.ir import SSAValue
 from xrewrite.analysis import dims
 from xrewrite.analysis.dims import Shape
 from xrewrite.analysis.facts import Facts
-from xrewrite.analysis.idioms import orders, scalar
+from xrewrite.analysis.idioms import nan_guard, orders, other_operand, scalar
 from xrewrite.analysis.uses import readers
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
 from xrewrite.dialects.onnx.elements import FLOAT
 from xrewrite.dialects.onnx.structure import Terminator
-
-HIDING_SCORE = -1e9
-"""No score is this low, so one that is set to it gets no weight beside any other."""
 
 _MAX_STEPS = 12
 
@@ -27,14 +24,21 @@ class NotAttentionError(Exception):
 
 
 class Term(NamedTuple):
-    """A mask: `scores + value * factor`, or with a `fill`, `Where(value, scores, fill)`."""
+    """A mask: `scores + value`, or with a `fill`, `Where(value, scores, fill)`."""
 
+    scores: SSAValue
     value: SSAValue
-    factor: float = 1.0
+    factor: float
+    """By which `value`, or the scores, are scaled from here on. It is in the fill already."""
     fill: float | None = None
     inverted: bool = False
     shape: Shape = ()
     """Of the scores, once it is applied."""
+
+    @property
+    def mask(self) -> tuple[object, ...]:
+        """Equal for the layers that share it."""
+        return self.value, self.factor, self.fill, self.inverted
 
 
 @dataclass
@@ -58,7 +62,7 @@ def attention_at(output: ops.MatMulOp, facts: Facts) -> Attention | None:
     weights, guard, passed = output.x, None, list[SSAValue]()
     while not (softmax := producer(weights, ops.SoftmaxOp)):
         passed.append(weights)
-        if guard is None and (guard := _nan_guard(weights, facts)):
+        if guard is None and (guard := nan_guard(weights, facts)):
             weights = guard.x
         elif len(passed) < _MAX_STEPS and (source := _unchanged(weights, facts)):
             weights = source
@@ -99,15 +103,6 @@ def attention_at(output: ops.MatMulOp, facts: Facts) -> Attention | None:
     return found
 
 
-def _nan_guard(value: SSAValue, facts: Facts) -> ops.IsNaNOp | None:
-    """The IsNaN of `Where(IsNaN(x), 0, x)`."""
-    where = producer(value, ops.WhereOp)
-    test = where and producer(where.x, ops.IsNaNOp)
-    if where and test and test.x is where.otherwise and facts.uniform(where.chosen) == 0:
-        return test if facts.shape(value) == facts.shape(test.x) else None
-    return None
-
-
 def _unchanged(value: SSAValue, facts: Facts) -> SSAValue | None:
     """The input of an op that keeps each row of a matrix as it is."""
     op = producer(value, families.Tensorial)
@@ -145,14 +140,15 @@ def _absorb(found: Attention, op: OnnxOp, scores: SSAValue, facts: Facts) -> Non
     if (factor := scale_of(op, facts)) and factor[0] is scores:
         found.scale *= factor[1]
     elif isinstance(op, ops.AddOp):
-        found.masks.append(Term(op.y if op.x is scores else op.x, found.scale, shape=shape))
+        found.masks.append(Term(scores, other_operand(op, scores), found.scale, shape=shape))
     elif isinstance(op, ops.SubOp) and op.x is scores:
-        found.masks.append(Term(op.y, -found.scale, shape=shape))
+        found.masks.append(Term(scores, op.y, -found.scale, shape=shape))
     elif isinstance(op, ops.WhereOp) and op.x is not scores:
         other = op.otherwise if op.chosen is scores else op.chosen
         if (fill := scalar(other, facts)) is None or not _broadcasts_into(other, scores, facts):
             raise NotAttentionError("masked scores are not set to one number")
-        found.masks.append(Term(op.x, 1.0, fill * found.scale, op.chosen is other, shape))
+        inverted = op.chosen is other
+        found.masks.append(Term(scores, op.x, found.scale, float(fill) * found.scale, inverted, shape))
     else:
         raise NotAttentionError(f"{op.describe()} is neither a scalar scale nor a mask")
 
@@ -169,32 +165,3 @@ def scale_of(op: object, facts: Facts) -> tuple[SSAValue, float] | None:
         if number and math.isfinite(number) and _broadcasts_into(constant, x, facts):
             return x, number if isinstance(op, ops.MulOp) else 1 / number
     return None
-
-
-def is_self_attention(query: SSAValue, key: SSAValue, value: SSAValue, facts: Facts) -> bool:
-    """Whether all three are projections of one tensor.
-
-    Then a NaN or an infinity among the scores comes with one among the values.
-    """
-    sources = [_projected(operand, facts) for operand in (query, key, value)]
-    return bool(set.intersection(*sources))
-
-
-def _projected(value: SSAValue, facts: Facts) -> set[SSAValue]:
-    """The tensors whose products with a weight reach `value` by linear ops, such as rotations."""
-    sources, pending, seen = set[SSAValue](), [(value, False)], set[SSAValue]()
-    while pending and len(seen) < 8 * _MAX_STEPS:
-        value, is_source = pending.pop()
-        op = producer(value, families.Tensorial)
-        if is_source:
-            sources.add(value)
-            pending += [(op.x, True)] if isinstance(op, families.Movement) else []
-        elif op and value not in seen:
-            seen.add(value)
-            if isinstance(op, ops.MatMulOp | ops.GemmOp | ops.ConvOp):
-                pending += [(op.x, True)] if facts.tensor(op.operands[1]) else []
-            elif isinstance(op, ops.ConcatOp | ops.AddOp | ops.SubOp | ops.MulOp):
-                pending += ((operand, False) for operand in op.operands)
-            elif op.linear_terms() or op.op_type == "RotaryEmbedding":
-                pending.append((op.x, False))
-    return sources

@@ -3,12 +3,12 @@
 `==` means equal at every input size, 0 and 1 included; `!=` means only that this is not proven.
 """
 
-import ast
+import functools
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping
 
-from xrewrite.dialects.onnx.undecided import MalformedOpError, NotKnownError
+from xrewrite.dialects.onnx.undecided import MalformedOpError, NotKnownError, UndecidedError
 
 MAX_DIM = (1 << 31) - 1
 """The one assumption: no dimension is larger at run time."""
@@ -25,6 +25,8 @@ class Atom(str):
 
     kind: str
     args: "tuple[Dim, ...]"
+    name: str
+    """What the model calls a symbol."""
     low: int
     high: int
 
@@ -115,11 +117,11 @@ def _polynomial(terms: Mapping[Monomial, int]) -> Dim:
     return Expr(terms) if any(terms) else terms.get((), 0)
 
 
-def _atom(text: str, kind: str, args: Shape, low: int, high: int) -> Dim:
+def _atom(text: str, kind: str, args: Shape, low: int, high: int, name: str = "") -> Dim:
     if low == high:
         return low
     atom = Atom(text)
-    atom.kind, atom.args, atom.low, atom.high = kind, args, low, high
+    atom.kind, atom.args, atom.low, atom.high, atom.name = kind, args, low, high, name
     return Expr({(atom,): 1})
 
 
@@ -128,13 +130,17 @@ def _call(kind: str, args: Iterable[Dim], low: int, high: int) -> Dim:
     return _atom(f"{kind}({', '.join(map(str, args))})", kind, args, low, high)
 
 
-def symbol(name: str, least: int = 0) -> Dim:
-    """A named dimension. Quotes keep a name like `a + b` apart from the sum."""
-    return _atom(name if name.isidentifier() else repr(name), "symbol", (), least, MAX_DIM)
+def symbol(name: str, least: int = 0, namesakes: int = 0) -> Dim:
+    """The size of one axis of an input. Quotes keep a name like `a + b` apart from the sum.
+
+    A name is a hint, and proves nothing: the axis differs from the `namesakes` before it.
+    """
+    text = name if name.isidentifier() else repr(name)
+    return _atom(f"{text}#{namesakes}" if namesakes else text, "symbol", (), least, MAX_DIM, name)
 
 
 def name_of(symbol: Atom) -> str:
-    return str(symbol) if symbol.isidentifier() else ast.literal_eval(symbol)
+    return symbol.name
 
 
 def unknown(number: int) -> Dim:
@@ -165,6 +171,10 @@ def as_atom(dim: Dim) -> Atom | None:
 def _args(dim: Dim, kind: str) -> Shape:
     atom = as_atom(dim)
     return atom.args if atom is not None and atom.kind == kind else ()
+
+
+def broadcast_parts(dim: Dim) -> Shape:
+    return _args(dim, "broadcast") or (dim,)
 
 
 def leaves(dim: Dim) -> set[Atom]:
@@ -276,6 +286,16 @@ def if_zero(dim: Dim, otherwise: Dim) -> Dim:
     )
 
 
+def if_any(count: Dim, dim: Dim, otherwise: Dim) -> Dim:
+    """`dim`, but `otherwise` where `count` is 0."""
+    if low(count) > 0 or dim == otherwise:
+        return dim
+    if count == 0:
+        return otherwise
+    bounds = min(low(dim), low(otherwise)), max(high(dim), high(otherwise))
+    return _call("ifany", (count, dim, otherwise), *bounds)
+
+
 def zero_implies_zero(cause: Dim, effect: Dim) -> bool:
     if cause == effect or effect == 0 or low(cause) > 0:
         return True
@@ -310,7 +330,7 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         raise MalformedOpError(f"{a} and {b} don't broadcast")
     if isinstance(a, int) or isinstance(b, int):
         return a if isinstance(a, int) else b
-    parts = {*(_args(a, "broadcast") or (a,)), *(_args(b, "broadcast") or (b,))}
+    parts = {*broadcast_parts(a), *broadcast_parts(b)}
     kept = sorted((p for p in parts if not any(_yields_to(p, q) for q in parts)), key=str)
     if len(kept) == 1:
         return kept[0]
@@ -339,6 +359,7 @@ _FUNCTIONS: dict[str, Callable[..., int]] = {
     "min": min,
     "max": max,
     "floordiv": lambda a, b: a // b if b else 0,
+    "ifany": lambda count, a, b: a if count else b,
     "ifzero": lambda a, b: a or b,
     "broadcast": lambda *sizes: 0 if 0 in sizes else max(sizes),
 }
@@ -366,3 +387,38 @@ def solve(dim: Dim, size: int) -> tuple[Atom, int] | None:
 
     largest = bisect_right(range(MAX_DIM), size, key=value) - 1
     return (found.pop(), largest) if 0 < largest < MAX_DIM - 1 and value(largest) == size else None
+
+
+_SIMPLIFYING: dict[str, Callable[..., Dim]] = {
+    "min": minimum,
+    "max": maximum,
+    "floordiv": _floor_divide,
+    "ifany": if_any,
+    "ifzero": if_zero,
+    "broadcast": lambda *parts: functools.reduce(broadcast, parts),
+}
+
+
+def substituted(dim: Dim, replacement: Callable[[Atom], Dim | None]) -> Dim:
+    """`dim` with each atom that has a replacement replaced, and simplified again."""
+
+    def factor(atom: Atom) -> Dim:
+        if (found := replacement(atom)) is not None:
+            return found
+        args = tuple(substituted(arg, replacement) for arg in atom.args)
+        return of_atom(atom) if args == atom.args else _SIMPLIFYING[atom.kind](*args)
+
+    if isinstance(dim, int):
+        return dim
+    return total(c * product(map(factor, monomial)) for monomial, c in dim.terms.items())
+
+
+@functools.lru_cache(maxsize=4096)
+def by_name(dim: Dim) -> Dim:
+    """What `dim` is if axes of one name are equal. That is good for a cost, but not for a proof."""
+    if "#" not in str(dim):
+        return dim
+    try:
+        return substituted(dim, lambda atom: symbol(atom.name) if atom.kind == "symbol" else None)
+    except UndecidedError:
+        return dim

@@ -1,12 +1,14 @@
 """Element types, symbolic shapes and known values, worked out on demand and remembered."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
 
+from xrewrite.analysis.namesakes import Axis, checked_pairs, representatives
 from xrewrite.analysis import contents, control_flow, dims
 from xrewrite.analysis.control_flow import Partial
 from xrewrite.analysis.dims import Dim, Shape, static
@@ -14,6 +16,7 @@ from xrewrite.analysis.element_types import ELEMENT_RULES
 from xrewrite.analysis.fact import MAX_EVALUATED, MAX_TRACKED, NOTHING_KNOWN, Entries, Fact
 from xrewrite.analysis.shapes import SHAPE_RULES, Known
 from xrewrite.analysis.shapes.reshaping import never_zero
+from xrewrite.analysis.steps import BeforeSteps, rounds_alike
 from xrewrite.analysis.uses import captured
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import BY_TYPE, Array, Element
@@ -39,12 +42,18 @@ class Facts:
     A rewrite that changes a value in place must `forget` it.
     """
 
-    def __init__(self) -> None:
+    def __init__(
+        self, *, tied: Mapping[Block, Collection[tuple[Axis, Axis]]] = {}, by_name: bool = False
+    ) -> None:
+        """Input axes that are `tied`, or `by_name` all of one name, are supposed to be equal."""
+        self._tied, self._by_name = tied, by_name
         self._facts: dict[SSAValue, Fact] = {}
         self._unknowns: dict[tuple[SSAValue, int], Dim] = {}
         self._types: dict[int, tuple[Attribute, Partial]] = {}
         self._positive: set[tuple[Block, str]] = set()
         self._learned: set[tuple[Block, str]] = set()
+        self._malformed: set[Operation] = set()
+        self._before_steps: BeforeSteps | None = None
         self.known = Known(self.__getitem__)
 
     def __getitem__(self, value: SSAValue) -> Fact:
@@ -80,13 +89,33 @@ class Facts:
         first = array.flat[0] if array.size else None
         return first.item() if first is not None and (array == first).all() else None
 
+    def is_malformed(self, op: Operation) -> bool:
+        return bool(op.results) and self[op.results[0]].shape is None and op in self._malformed
+
+    def keeps_bits(self, value: SSAValue) -> bool:
+        """Whether `value` is computed in floats, and reaches a step that shows each of its bits."""
+        element = self.element(value)
+        if type(value.owner) is ConstantOp or (element and not element.is_float):
+            return False
+        return self._reaches_a_step(value)
+
+    def _reaches_a_step(self, value: SSAValue) -> bool:
+        if self._before_steps is None:
+            root = value.owner.get_toplevel_object()
+            assert isinstance(root, Operation)
+            self._before_steps = BeforeSteps(root)
+        return value in self._before_steps
+
     def refresh(self) -> bool:
         """Start again, if some dimension has turned out never to be 0 on a run that succeeds."""
         if self._learned <= self._positive:
             return False
         self._positive |= self._learned
-        self._facts.clear()
+        self.reset()
         return True
+
+    def reset(self) -> None:
+        self._facts.clear()
 
     def settle(self, module: Operation) -> None:
         """Learn all that there is to learn about the named dimensions."""
@@ -110,8 +139,14 @@ class Facts:
 
     def replacing(self, old: SSAValue, new: SSAValue) -> None:
         """Call before the users of `old` get `new`, about which more may be known."""
+        if self._before_steps is not None:
+            self.forget(filter(self._is_computed_float, self._before_steps.replacing(old, new)))
         if (fact := self._facts.get(old)) and not fact.says_the_same_as(self[new]):
             self.forget([old])
+
+    def _is_computed_float(self, value: SSAValue) -> bool:
+        tensor = self._facts.get(value, NOTHING_KNOWN).tensor
+        return bool(tensor and tensor.element.is_float) and type(value.owner) is not ConstantOp
 
     def retyped(self, old: SSAValue, new: SSAValue) -> None:
         """`new` is `old` with another type, and nothing reads it yet."""
@@ -147,22 +182,32 @@ class Facts:
         assert isinstance(block, Block)
         parent = block.parent_op()
         if isinstance(parent, FuncOp) and block is parent.body.first_block:
-            for value, info in zip(block.args, signature_of(block).inputs):
-                _, sizes = self._declared(value.type)
-                names = {axis: name for axis, name in info.dim_names if name not in _ANONYMOUS}
-                shape = sizes and tuple(
-                    dims.symbol(names[axis], int((block, names[axis]) in self._positive))
-                    if size is None and axis in names
-                    else size
-                    for axis, size in enumerate(sizes)
-                )
-                self._facts[value] = self._completed(value, (None, shape))
+            self._analyse_inputs(block)
         elif isinstance(parent, OnnxOp) and control_flow.is_loop(parent):
             try:
                 control_flow.analyse_body(parent, self)
             except UNDECIDED:
                 self.forget(block.args)
         self._facts.setdefault(argument, self._completed(argument, (None, None)))
+
+    def _analyse_inputs(self, block: Block) -> None:
+        first_of = representatives([*checked_pairs(block), *self._tied.get(block, ())])
+        namesakes, chosen = Counter[str](), dict[Axis, Dim | None]()
+        for value, info in zip(block.args, signature_of(block).inputs):
+            _, sizes = self._declared(value.type)
+            for axis, name in info.dim_names:
+                if sizes and axis < len(sizes) and sizes[axis] is None and name not in _ANONYMOUS:
+                    count = 0 if self._by_name else namesakes[name]
+                    namesakes[name] += 1
+                    own = self._symbol(block, name, count)
+                    place = value.index, axis
+                    chosen[place] = chosen.get(first_of.get(place, place), own)
+            shape = sizes and tuple(chosen.get((value.index, a), s) for a, s in enumerate(sizes))
+            self._facts[value] = self._completed(value, (None, shape))
+
+    def _symbol(self, block: Block, name: str, namesakes: int) -> Dim:
+        is_positive = (block, str(dims.symbol(name, 0, namesakes))) in self._positive
+        return dims.symbol(name, int(is_positive), namesakes)
 
     def _analyse(self, op: Operation) -> Sequence[Fact]:
         if type(op) is ConstantOp and op.tensor is not None:
@@ -181,10 +226,19 @@ class Facts:
             self._learned.update((op.parent, name) for name in names)
         if inputs and results and results[0].element is not None:
             try:
-                return _with_values(op, inputs, results, results[0].element) or results
+                found = _with_values(op, inputs, results, results[0].element)
+                if found and not self._may_round_otherwise(op, inputs, found[0]):
+                    return found
             except UNDECIDED:
                 pass
         return results
+
+    def _may_round_otherwise(self, op: OnnxOp, inputs: Sequence[Fact | None], result: Fact) -> bool:
+        """Whether a runtime may get other last bits than we did, where a step would show them."""
+        if not (result.element and result.element.is_float) or result.array is None:
+            return False
+        arrays = [fact and fact.array for fact in inputs]
+        return not rounds_alike(op, arrays, result.array) and self._reaches_a_step(op.output)
 
     def _infer(self, op: OnnxOp, inputs: Sequence[Fact | None]) -> list[Partial]:
         elements: Sequence[Element | None] = [None]

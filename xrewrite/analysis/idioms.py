@@ -8,13 +8,14 @@ from typing import Any, Literal
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from xrewrite.analysis.facts import UNDECIDED, Facts
+from xrewrite.analysis.facts import Facts
 from xrewrite.analysis.shapes.computing import reduced_axes
 from xrewrite.analysis.uses import only_reader
 from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
 from xrewrite.dialects.onnx.elements import Array
 from xrewrite.dialects.onnx.table import OpTable
+from xrewrite.dialects.onnx.undecided import UndecidedError
 
 _MAX_DEPTH = 6
 
@@ -37,6 +38,8 @@ class Norm:
     x: SSAValue
     output: SSAValue
     """The normalized value, before any gain."""
+    centered: SSAValue
+    """What is divided: x, less its mean for a LayerNorm."""
     axes: list[int] | None
     epsilon: float
     ops: list[OnnxOp] = field(default_factory=list)
@@ -158,7 +161,7 @@ def _silu(op: ops.SigmoidOp, facts: Facts) -> Idiom | None:
 def _mean_axes(op: ops.ReduceMeanOp, facts: Facts) -> list[int] | None:
     try:
         return sorted(reduced_axes(op, facts.known))
-    except UNDECIDED:
+    except UndecidedError:
         return None
 
 
@@ -181,7 +184,7 @@ def _norm(root: ops.SqrtOp, facts: Facts) -> Idiom | None:
         return None
     axes = _mean_axes(mean, facts)
     norm = Norm(
-        "RMSNorm", x, division[-1].output, axes, epsilon, [square, mean, shift, root, *division]
+        "RMSNorm", x, division[-1].output, x, axes, epsilon, [square, mean, shift, root, *division]
     )
     centered = producer(x, ops.SubOp)
     center = producer(centered and centered.y, ops.ReduceMeanOp)
@@ -213,3 +216,14 @@ def gain_of(norm: Norm, facts: Facts) -> ops.MulOp | None:
     gain = only_reader(normalized, ops.MulOp)
     tensor = gain and facts.tensor(other_operand(gain, normalized))
     return gain if tensor and tensor.size > 1 else None
+
+
+def nan_guard(value: SSAValue, facts: Facts) -> ops.IsNaNOp | None:
+    """The IsNaN of `Where(IsNaN(x), 0, x)`."""
+    where = producer(value, ops.WhereOp)
+    test = where and producer(where.x, ops.IsNaNOp)
+    if where and test and test.x is where.otherwise and facts.uniform(where.chosen) == 0:
+        return test if facts.shape(value) == facts.shape(test.x) else None
+    return None
+
+

@@ -58,9 +58,3 @@ def may_hide_a_row(mask: SSAValue, facts: Facts) -> bool:
         return bool((np.atleast_1d(array) == -math.inf).all(-1).any())
     values = possible_values(mask, facts)
     return values is None or -math.inf in values
-
-
-def may_make_nan(mask: SSAValue, facts: Facts) -> bool:
-    """Whether it may hold a NaN or plus infinity, either of which spoils its row."""
-    values = possible_values(mask, facts)
-    return values is None or not all(value < math.inf for value in values)

@@ -91,6 +91,7 @@ class AttentionOp(XrwOp, Random):
     enable_gqa = integer(0)
     masked_rows = string("zero")
     widen = string("all")
+    selects_attribute = integer(0, "selects")
 
     _CHOICES = (
         ("masked_rows", ("zero", "nan", "mean", "guarded")),
@@ -100,6 +101,11 @@ class AttentionOp(XrwOp, Random):
     @property
     def is_random(self) -> bool:
         return self.dropout_p > 0 and self.dropout_mask is None
+
+    @property
+    def selects(self) -> bool:
+        """Whether a boolean mask takes the place of the scores that it hides, even of a NaN."""
+        return bool(self.selects_attribute) or self.masked_rows == "guarded"
 
     @property
     def weights(self) -> SSAValue | None:

@@ -1,23 +1,24 @@
 """`--bias-fold`: biases and gains that cancel, or that the next product can take."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from xrewrite.analysis import dims
 from xrewrite.analysis.attention import (
-    HIDING_SCORE,
     Attention,
     NotAttentionError,
+    Term,
     attention_at,
-    is_self_attention,
     scale_of,
 )
 from xrewrite.analysis.axes import operand_axes
 from xrewrite.analysis.idioms import Norm, gain_of, idiom_at, orders, other_operand
-from xrewrite.analysis.masks import may_hide_a_row, may_make_nan
+from xrewrite.analysis.masks import may_hide_a_row
+from xrewrite.analysis.scores import fill_hides, guard_is_for_masks, guard_never_fires
 from xrewrite.analysis.uses import only_reader, readers
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
@@ -51,6 +52,20 @@ def _bias_of(value: SSAValue, editor: Editor) -> Bias | None:
     return None
 
 
+def _remove(op: OnnxOp, x: SSAValue, ends: Collection[Operation], editor: Editor) -> None:
+    """Let `x` stand for `op`. That changes each value from there to the `ends`."""
+    changed, pending = dict[SSAValue, None](), [op.output]
+    while pending:
+        for use in readers(pending.pop()):
+            if use.operation not in ends:
+                results = [value for value in use.operation.results if value not in changed]
+                changed.update(dict.fromkeys(results))
+                pending += results
+    editor.at(op)
+    editor.replace(op, [x])
+    editor.changed(changed, "unbiased")
+
+
 def _attention(op: ops.MatMulOp, editor: Editor) -> Attention | None:
     """In float32 or more, and with no node to be kept, since values change on the way."""
     try:
@@ -60,7 +75,7 @@ def _attention(op: ops.MatMulOp, editor: Editor) -> Attention | None:
     return None if editor.settings.keep else found
 
 
-@rule(ops.MatMulOp)
+@rule(ops.MatMulOp, rounds=True)
 def key_bias(op: ops.MatMulOp, editor: Editor) -> Outcome:
     """Softmax(q @ (k + b)) -> Softmax(q @ k), for a b that all keys share"""
     if (found := _attention(op, editor)) is None:
@@ -75,10 +90,9 @@ def key_bias(op: ops.MatMulOp, editor: Editor) -> Outcome:
         if bias := _bias_of(key, editor):
             if axes is None or any(step.operands[index] is not bias.x for index in axes):
                 return Declined("the bias differs from key to key")
-            if any(term.fill is not None and not term.fill <= HIDING_SCORE for term in found.masks):
+            if not all(t.fill is None or fill_hides(t, editor.ranges) for t in found.masks):
                 return Declined("masked scores are set to a number that would not shift with it")
-            editor.at(bias.op)
-            editor.replace(bias.op, [bias.x])
+            _remove(bias.op, bias.x, [found.softmax], editor)
             return Done(f"removed {bias.op.describe()}")
         is_layout = isinstance(step, families.Reshaping | ops.TransposeOp | ops.ExpandOp)
         if not (is_layout or scale_of(step, facts)) or not axes or len(axes) > 1:
@@ -133,8 +147,7 @@ def _move_into(layers: list[Layer], bias: Bias, editor: Editor) -> Outcome:
     for layer, array in zip(layers, arrays):
         editor.at(layer.holder)
         editor.set_inputs(layer.holder, {layer.place: editor.constant(array)})
-    editor.at(bias.op)
-    editor.replace(bias.op, [bias.x])
+    _remove(bias.op, bias.x, [layer.holder for layer in layers], editor)
     return Done(f"moved {bias.op.describe()} into {layers[0].holder.describe()}")
 
 
@@ -143,21 +156,17 @@ def _rows_sum_to_one(found: Attention, editor: Editor) -> bool:
     *_, queries, keys = facts.known.shape(found.output.x)
     if not dims.zero_implies_zero(keys, queries):
         return False
-    if not found.has_nan_guard:
+    if not found.has_nan_guard or guard_never_fires(found, editor.ranges):
         return True
-    return is_self_attention(found.scores.x, found.scores.y, found.output.y, facts) and (
-        not found.masks
-        or (
-            len(found.masks) == 1
-            and (term := found.masks[0]).fill is None
-            and 0 < term.factor <= 1
-            and not may_hide_a_row(term.value, facts)
-            and not may_make_nan(term.value, facts)
-        )
-    )
+    match found.masks:
+        case [Term(fill=None) as term] if 0 < term.factor <= 1:
+            may_hide = may_hide_a_row(term.value, facts)
+            return not may_hide and guard_is_for_masks(found, editor.ranges)
+        case _:
+            return False
 
 
-@rule(ops.MatMulOp)
+@rule(ops.MatMulOp, rounds=True)
 def value_bias(op: ops.MatMulOp, editor: Editor) -> Outcome:
     """(Softmax(s) @ (v + b)) @ w + c -> (Softmax(s) @ v) @ w + (b @ w + c)"""
     swap, back = producer(op.y, ops.TransposeOp), heads.merging_reader(op.output, editor)
@@ -181,7 +190,7 @@ def value_bias(op: ops.MatMulOp, editor: Editor) -> Outcome:
     return _move_into([layer], bias, editor)
 
 
-@rule(ops.SqrtOp)
+@rule(ops.SqrtOp, rounds=True)
 def norm_parameters(op: ops.SqrtOp, editor: Editor) -> Outcome:
     """(norm(x) * g + b) @ w + c -> norm(x) @ (g * w) + (b @ w + c), if it is spelled out"""
     facts, norm = editor.facts, idiom_at(op, editor.facts)
@@ -211,9 +220,9 @@ def norm_parameters(op: ops.SqrtOp, editor: Editor) -> Outcome:
         return Declined("a weight would overflow or vanish")
     for constant, tensor in zip(filter(None, weights), tensors):
         editor.at(constant)
-        editor.replace(constant, [editor.constant(tensor.scaled(factor))])
-    editor.at(gain)
-    editor.replace(gain, [norm.output])
+        scaled = editor.constant_like(constant.output, tensor.scaled(factor))
+        editor.replace(constant, [scaled])
+    _remove(gain, norm.output, products, editor)
     return Done(f"moved {gain.describe()} into the weights")
 
 

@@ -1,6 +1,6 @@
 """Changing a graph while keeping its facts, names and types right."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
@@ -11,12 +11,13 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.transforms.dead_code_elimination import would_be_trivially_dead
 
+from xrewrite.dialects.onnx.undecided import require
 from xrewrite.analysis.uses import is_output
 from xrewrite.analysis.value_types import type_of
 from xrewrite.dialects.onnx import labels
 from xrewrite.dialects.onnx.attributes import from_python
 from xrewrite.dialects.onnx.base import OnnxOp, opset_of, producer
-from xrewrite.dialects.onnx.catalog import op_class
+from xrewrite.dialects.onnx.catalog import first_opset, op_class
 from xrewrite.dialects.onnx.elements import Array
 from xrewrite.dialects.onnx.families import Tensorial
 from xrewrite.dialects.onnx.labels import Label
@@ -24,9 +25,11 @@ from xrewrite.dialects.onnx.structure import ConstantOp, ControlFlow, CustomOp, 
 from xrewrite.dialects.onnx.tensors import Tensor, tensor_of
 from xrewrite.dialects.onnx.types import UNKNOWN
 from xrewrite.rewrites.settings import Settings, Workings
+from xrewrite.rewrites.transaction import Transaction
 
 if TYPE_CHECKING:
     from xrewrite.costmodel.comparing import CostModel
+    from xrewrite.analysis.ranges import Ranges
 
 T = TypeVar("T")
 
@@ -35,26 +38,43 @@ _FREE_BYTES = 256
 _GROWTH = 0.002
 """The share by which one pass may grow a model's weights."""
 
+ENDS_IN_A_STEP = "it ends in a Floor, a comparison or another step, which would show its rounding"
+
+
+class RefusedError(Exception):
+    """A change that no rule may make. The message says why."""
+
 
 class Editor:
     """A `PatternRewriter` that knows ONNX. New ops go before the op that it is `at`."""
 
     def __init__(self, rewriter: PatternRewriter, settings: Settings) -> None:
-        workings = settings.workings or Workings()
+        workings = self.workings = settings.workings or Workings()
         self.rewriter, self.settings, self.facts = rewriter, settings, workings.facts
+        self.changes = Transaction(rewriter)
         self.lasting = workings.memo
         """Unlike `memo`, for what no rewrite outdates."""
         self.rule = ""
         """The name of the rule at work."""
+        self.rounds = False
+        """Whether that rule may change the last bits of what it replaces."""
         self.built: list[OnnxOp] = []
         """The ops made since the last `at`."""
         self.memo: dict[object, Any] = {}
         """For rules that remember earlier ops. It lasts for one sweep, which goes in order."""
         self._anchor: Operation | None = None
+        self._ranges: Ranges | None = None
+        self._opsets_needed: dict[Operation, int] = {}
+        self._highest_opset: int | None = None
         self._allowance: float | None = None
 
     def at(self, op: Operation) -> None:
         self._anchor, self.built = op, []
+
+    def commit(self) -> None:
+        needs = (self._opsets_needed.get(op, 0) for op in self.changes.commit())
+        self.workings.opset_needed = max(self.workings.opset_needed, *needs, 0)
+        self._opsets_needed.clear()
 
     @property
     def module(self) -> ModuleOp:
@@ -72,6 +92,14 @@ class Editor:
         return self.lasting["costs"]
 
     @property
+    def ranges(self) -> "Ranges":
+        if self._ranges is None:
+            from xrewrite.analysis.ranges import Ranges
+
+            self._ranges = Ranges(self.facts, self.lasting.setdefault("ranges", {}))
+        return self._ranges
+
+    @property
     def anchor(self) -> Operation:
         assert self._anchor is not None
         return self._anchor
@@ -79,6 +107,19 @@ class Editor:
     @property
     def opset(self) -> int:
         return opset_of(self.anchor)
+
+    def may_reach(self, opset: int) -> bool:
+        """Whether the model has that opset, or may be raised to it once a rewrite is kept."""
+        if opset <= self.opset or not self.workings.may_raise_opset:
+            return opset <= self.opset
+        if self._highest_opset is None:
+            from xrewrite.analysis.opsets import highest_opset
+
+            self._highest_opset = highest_opset(self.module, self.facts)
+        return opset <= self._highest_opset
+
+    def may_use(self, op_type: str) -> bool:
+        return self.may_reach(first_opset(op_class(op_type, self.opset)()))
 
     @property
     def inputs(self) -> Sequence[SSAValue]:
@@ -124,7 +165,7 @@ class Editor:
     # Making ops
 
     def insert(self, op: OnnxOp) -> OnnxOp:
-        self.rewriter.insert(op, InsertPoint.before(self.anchor))
+        self.changes.insert(op, InsertPoint.before(self.anchor))
         self.built.append(op)
         return op
 
@@ -133,12 +174,13 @@ class Editor:
         return self.insert(ConstantOp.of(tensor)).output
 
     def constant_like(self, old: SSAValue, tensor: Tensor) -> SSAValue:
-        """A constant of the same shape that takes the place and the name of one about to go."""
+        """A constant that is named after one about to go, but has other values."""
         new = self.insert(ConstantOp.of(tensor))
         new.attributes, new.output.name_hint = (
             dict(cast(OpResult, old).op.attributes),
             old.name_hint,
         )
+        self.changed([new.output], "folded")
         return new.output
 
     def ints(self, numbers: Sequence[int] | int) -> SSAValue:
@@ -156,7 +198,12 @@ class Editor:
         return self.build_op(CustomOp, inputs, properties, outputs).output
 
     def build(self, op_type: str, *inputs: SSAValue | None, **attributes: Any) -> SSAValue:
-        return self.build_op(op_class(op_type, self.opset), inputs, attributes).output
+        """Raises if the op is newer than any opset that the model may have."""
+        op = self.build_op(op_class(op_type, self.opset), inputs, attributes)
+        if (opset := first_opset(op)) > self.opset:
+            require(self.may_reach(opset))
+            self._opsets_needed[op] = opset
+        return op.output
 
     def build_op(
         self,
@@ -180,8 +227,13 @@ class Editor:
     def rebuild(self, op: OnnxOp, *inputs: SSAValue | None, **changes: Any) -> SSAValue:
         """The same node, under its name, with other inputs and some attributes changed."""
         new = self.build_op(type(op), inputs, op.properties | changes, len(op.results))
-        new.attributes = {key: v for key, v in op.attributes.items() if key != labels.RESULTS}
-        return new.output
+        return self.named_after(op, new.output)
+
+    def named_after(self, op: OnnxOp, value: SSAValue) -> SSAValue:
+        """`value`, whose new node takes the name and the other labels of `op`."""
+        kept = {key: label for key, label in op.attributes.items() if key != labels.RESULTS}
+        cast(OpResult, value).op.attributes = kept
+        return value
 
     def with_ints(
         self, op_type: str, x: SSAValue, key: str, ints: Sequence[int] | None, **attributes: Any
@@ -238,6 +290,7 @@ class Editor:
         self.erase_unused([old])
 
     def _succeed(self, old: OpResult, new: SSAValue, info: labels.ValueInfo) -> None:
+        self._check_rounding(old)
         heir = new.owner
         is_fresh = new.first_use is None and any(heir is op for op in reversed(self.built))
         if self.settings.keeps(heir) and not is_fresh and is_output(old):
@@ -251,16 +304,31 @@ class Editor:
         if is_fresh:
             _inherit(cast(OpResult, new), old, info)
         self.facts.replacing(old, new)
-        self.rewriter.replace_all_uses_with(old, new)
+        if self._ranges is not None and is_fresh:
+            self._ranges.replacing(old, new)
+        self.changes.replace_uses(old, new)
+
+    def _check_rounding(self, *values: SSAValue) -> None:
+        if self.rounds and any(map(self.facts.keeps_bits, values)):
+            raise RefusedError(ENDS_IN_A_STEP)
+
+    def changed(self, values: Collection[SSAValue], how: str) -> None:
+        """These now hold other numbers. A name keeps its meaning, so they get new ones."""
+        for value in values:
+            op = producer(value, OnnxOp)
+            if op and isinstance(value, OpResult) and (info := op.result_infos[value.index]).name:
+                _label(value, info._replace(name=f"{info.name}_{how}"))
+        if self._ranges is not None:
+            self._ranges.forget(values)
 
     def _retype(self, value: SSAValue, type: Attribute) -> SSAValue:
         return value if value.type is type else Rewriter.replace_value_with_new_type(value, type)
 
     def set_inputs(self, op: OnnxOp, changes: dict[int, SSAValue]) -> None:
         old = [op.operands[index] for index in changes]
-        op.operands = [changes.get(index, value) for index, value in enumerate(op.operands)]
+        self._check_rounding(*op.results)
+        self.changes.set_operands(op, [changes.get(i, v) for i, v in enumerate(op.operands)])
         self.facts.forget(op.results)
-        self.rewriter.notify_op_modified(op)
         self.erase_unused(old)
 
     def erase(self, op: Operation) -> None:
@@ -282,12 +350,13 @@ class Editor:
         return (
             isinstance(op, OnnxOp)
             and (isinstance(op, ConstantOp | Tensorial) or would_be_trivially_dead(op))
-            and not (self.settings.keep and any(map(self.settings.keeps, op.walk())))
+            and not any(map(self.settings.keeps, op.walk() if op.regions else [op]))
         )
 
     def _erase(self, op: Operation) -> list[SSAValue]:
         read = [value for inner in (op.walk() if op.regions else [op]) for value in inner.operands]
-        self.rewriter.erase(op)
+        self._check_rounding(*op.results)
+        self.changes.erase(op)
         return read
 
 
@@ -296,13 +365,17 @@ def needs_exact_type(value: SSAValue) -> bool:
     return not all(isinstance(use.operation, OnnxOp) for use in value.uses)
 
 
+def _label(value: OpResult, info: labels.ValueInfo) -> None:
+    infos = list(cast(OnnxOp, value.op).result_infos)
+    infos[value.index] = info
+    value.op.attributes[labels.RESULTS] = Label(tuple(infos))
+
+
 def _inherit(new: OpResult, old: OpResult, info: labels.ValueInfo) -> None:
     """A new value takes the name of the one that it replaces, and so does a nameless node."""
     heir = cast(OnnxOp, new.op)
-    if info != labels.UNNAMED:
-        infos = list(heir.result_infos)
-        infos[new.index] = info
-        heir.attributes[labels.RESULTS] = Label(tuple(infos))
+    if info != labels.UNNAMED and not (type(heir) is ConstantOp and heir.result_infos[0].name):
+        _label(new, info)
     is_constant = type(heir) is ConstantOp
     if is_constant == (type(old.op) is ConstantOp):
         for key in (labels.NODE_NAME, *[labels.PROTO] * (type(heir) is type(old.op))):

@@ -27,7 +27,7 @@ _ROTARY_OPSET = 23
 
 def _obstacle(x: SSAValue, output: SSAValue, opset: int, editor: Editor) -> Declined | None:
     facts = editor.facts
-    if editor.opset < opset:
+    if not editor.may_reach(opset):
         return Declined(f"the single op needs opset {opset}")
     if facts.element(x) not in (FLOAT, FLOAT16, BFLOAT16):
         return Declined("the single op computes in float32")
@@ -40,7 +40,7 @@ def _is_kept(members: list[OnnxOp], editor: Editor) -> bool:
     return any(map(editor.settings.keeps, members))
 
 
-@rule(ops.ErfOp, ops.TanhOp, ops.SigmoidOp)
+@rule(ops.ErfOp, ops.TanhOp, ops.SigmoidOp, rounds=True)
 def fuse_gate(op: OnnxOp, editor: Editor) -> Outcome:
     """x * (1 + Erf(x / sqrt 2)) / 2 -> Gelu(x), and likewise its tanh form and x * Sigmoid(x)"""
     gate = idiom_at(op, editor.facts)
@@ -61,7 +61,7 @@ def fuse_gate(op: OnnxOp, editor: Editor) -> Outcome:
         return trial.conclude([(last, [fused])])
 
 
-@rule(ops.ErfOp, ops.TanhOp)
+@rule(ops.ErfOp, ops.TanhOp, rounds=True)
 def familiar_gelu(op: OnnxOp, editor: Editor) -> Outcome:
     """x * (0.5 * (1 + Erf(...))) -> (x * 0.5) * (1 + Erf(...)), which runtimes fuse"""
     gate = idiom_at(op, editor.facts)
@@ -88,7 +88,12 @@ def _parameter(op: ops.Binary, x: SSAValue, shape: dims.Shape, editor: Editor) -
     return value if fits and not editor.settings.keeps(op) else None
 
 
-@rule(ops.SqrtOp)
+def _is_fused_anyway(norm: Norm) -> bool:
+    """Whether it is spelled in the one way that runtimes turn into their kernel themselves."""
+    return isinstance(norm.ops[2], ops.PowOp) and isinstance(norm.ops[-1], ops.DivOp)
+
+
+@rule(ops.SqrtOp, rounds=True)
 def fuse_norm(op: ops.SqrtOp, editor: Editor) -> Outcome:
     """(x - mean) / Sqrt(variance + e) * g + b -> LayerNormalization, or RMSNormalization"""
     facts, norm = editor.facts, idiom_at(op, editor.facts)
@@ -110,7 +115,7 @@ def fuse_norm(op: ops.SqrtOp, editor: Editor) -> Outcome:
             narrowing
             and widening
             and facts.element(widening.x) is narrowing.to
-            and narrowing.to.bits == 16
+            and narrowing.to in (FLOAT16, BFLOAT16)
         ):
             x, last = widening.x, narrowing
         if editor.exclusive_reader(last.output, ops.MulOp) is product:
@@ -119,6 +124,12 @@ def fuse_norm(op: ops.SqrtOp, editor: Editor) -> Outcome:
     if norm.name == "LayerNorm" and (total := editor.exclusive_reader(last.output, ops.AddOp)):
         bias = _parameter(total, last.output, sizes, editor)
         last = total if bias else last
+
+    if norm.name == "LayerNorm" and not (gain and bias and _is_fused_anyway(norm)):
+        # Some kernels take the variance from the squares of x, and lose it under a large mean.
+        if x is not norm.x:
+            return Declined("a kernel may lose the variance, and its input would be rounded")
+        x = norm.centered
 
     editor.at(last)
     element = facts.known.element(x)
@@ -148,7 +159,7 @@ def _half_table(table: SSAValue, axis: int, x: SSAValue, editor: Editor) -> SSAV
     return once(table, ("rotary", shape[0], shape[axis]), editor, build)
 
 
-@rule(ops.AddOp)
+@rule(ops.AddOp, rounds=True)
 def fuse_rotary(op: ops.AddOp, editor: Editor) -> Outcome:
     """x * cos + Concat(-x[..., half :], x[..., : half]) * sin -> RotaryEmbedding"""
     facts = editor.facts

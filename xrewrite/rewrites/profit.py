@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from xdsl.ir import Operation, OpResult, SSAValue
 
+from xrewrite.analysis import dims
 from xrewrite.analysis.uses import is_visible
 from xrewrite.costmodel.comparing import Comparison, Kernels
 from xrewrite.dialects.onnx.base import OnnxOp
@@ -63,7 +64,7 @@ class Trial:
         built = self.editor.built
         for op in reversed(built[self.start :]):
             if op.parent and op not in needed and not any(r.first_use for r in op.results):
-                self.editor.rewriter.erase(op)
+                self.editor.changes.erase(op)
         built[self.start :] = [op for op in built[self.start :] if op.parent]
 
     def compare(self, replacements: Replacements, implied: Kernels = ()) -> Comparison | None:
@@ -133,7 +134,10 @@ def unless_rejected(kind: Hashable, editor: Editor, attempt: Callable[[], Outcom
 def likeness(values: Iterable[SSAValue | None], editor: Editor) -> Hashable:
     """Equal for values that cost the same to compute with."""
     facts = editor.facts
-    return tuple(
-        value and (facts.element(value), facts.shape(value), type(value.owner), value.has_one_use())
-        for value in values
-    )
+
+    def kind(value: SSAValue) -> Hashable:
+        shape = facts.shape(value)
+        by_name = shape and tuple(map(dims.by_name, shape))
+        return facts.element(value), by_name, type(value.owner), value.has_one_use()
+
+    return tuple(value and kind(value) for value in values)

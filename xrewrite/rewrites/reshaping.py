@@ -40,10 +40,13 @@ def reshaped(x: SSAValue, wanted: Shape, witnesses: Sequence[SSAValue], editor: 
         return shaped(x, wanted, editor)
     except NotKnownError:
         may_be_zero = not is_never_empty(wanted)
-        if may_be_zero and editor.opset < 14:
-            raise
         target = sizes(wanted, [*witnesses, x], editor)
         return editor.build("Reshape", x, target, allowzero=may_be_zero or None)
+
+
+def permutation_of(op: TransposeOp, editor: Editor) -> tuple[int, ...]:
+    """Without a `perm` it reverses the axes, however many its own input has."""
+    return op.perm or op.permutation(len(editor.facts.known.shape(op.x)))
 
 
 def transposed(x: SSAValue, perm: tuple[int, ...], editor: Editor) -> SSAValue:
@@ -58,8 +61,6 @@ def expanded(x: SSAValue, wanted: Shape, witnesses: Sequence[SSAValue], editor: 
     shape = editor.facts.known.shape(x)
     if dims.broadcast_shapes(shape, wanted) == shape:
         return x
-    if editor.opset < 8:
-        raise NotKnownError
     return editor.build("Expand", x, sizes(wanted, witnesses, editor))
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from xdsl.context import Context
@@ -13,11 +13,12 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import InsertPoint
 from xdsl.utils.exceptions import PassFailedException
 
-from xrewrite.analysis.facts import UNDECIDED
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.graphs import all_ops
-from xrewrite.rewrites.editor import Editor, needs_exact_type
-from xrewrite.rewrites.settings import Settings, settings_of
+from xrewrite.dialects.onnx.undecided import UndecidedError
+from xrewrite.rewrites.declarations import correct_declarations
+from xrewrite.rewrites.editor import Editor, RefusedError, needs_exact_type
+from xrewrite.rewrites.settings import AMBIENT_SETTINGS, Settings, Workings, settings_of
 
 if TYPE_CHECKING:
     from xrewrite.costmodel.comparing import Comparison
@@ -45,36 +46,48 @@ Outcome = SSAValue | list[SSAValue | None] | Declined | Done | None
 
 @dataclass(frozen=True)
 class Rule:
-    """Every guard of a rule runs before it builds anything."""
+    """A rule that declines or gives up leaves the graph as it was."""
 
     name: str
     roots: tuple[type | str, ...]
     function: Callable[[Any, Editor], Outcome]
+    rounds: bool = False
+    """Whether floats may come out rounded otherwise, which no step such as a Floor must see."""
 
     @property
     def equation(self) -> str:
         return " ".join((inspect.getdoc(self.function) or "").partition("\n\n")[0].split())
 
     def apply(self, op: OnnxOp, editor: Editor) -> bool:
-        journal, editor.rule = editor.settings.journal, self.name
+        editor.rule, editor.rounds = self.name, self.rounds
+        editor.changes.begin()
         try:
-            outcome = self.function(op, editor)
-        except UNDECIDED:  # a fact is missing, or the op makes no sense and is going to fail
-            return False
-        if outcome is None:
-            return False
-        if isinstance(outcome, Declined):
-            journal.declined(self.name, op, *outcome)
-            return False
+            outcome = self._rewrite(op, editor)
+        except UndecidedError:
+            outcome = None
+        except RefusedError as error:
+            outcome = Declined(str(error))
+        except BaseException:
+            editor.changes.roll_back()
+            raise
         if isinstance(outcome, Done):
-            journal.applied(self.name, op, *outcome)
+            editor.commit()
+            editor.settings.journal.applied(self.name, op, *outcome)
             return True
+        editor.changes.roll_back()
+        if outcome is not None:
+            editor.settings.journal.declined(self.name, op, *outcome)
+        return False
+
+    def _rewrite(self, op: OnnxOp, editor: Editor) -> Done | Declined | None:
+        outcome = self.function(op, editor)
+        if outcome is None or isinstance(outcome, Done | Declined):
+            return outcome
         values = outcome if isinstance(outcome, list) else [outcome]
         if not editor.built and any(_would_need_cast(*pair) for pair in zip(op.results, values)):
-            return False
-        journal.applied(self.name, op)
+            return None
         editor.replace(op, values)
-        return True
+        return Done()
 
 
 def _would_need_cast(old: SSAValue, new: SSAValue | None) -> bool:
@@ -87,11 +100,13 @@ def _would_need_cast(old: SSAValue, new: SSAValue | None) -> bool:
     )
 
 
-def rule(*roots: type | str) -> Callable[[Callable[[Any, Editor], Outcome]], Rule]:
+def rule(
+    *roots: type | str, rounds: bool = False
+) -> Callable[[Callable[[Any, Editor], Outcome]], Rule]:
     """A rule for ops of these classes or types. Its docstring opens with its equation."""
 
     def define(function: Callable[[Any, Editor], Outcome]) -> Rule:
-        return Rule(function.__name__.strip("_").replace("_", "-"), roots, function)
+        return Rule(function.__name__.strip("_").replace("_", "-"), roots, function, rounds)
 
     return define
 
@@ -112,6 +127,8 @@ class RuleSet(RewritePattern):
     def _apply_first(self, op: Any, editor: Editor) -> Rule | None:
         settings = editor.settings
         if (rules := self._rules_for(type(op))) and not settings.keeps(op):
+            if editor.facts.is_malformed(op):
+                return None
             for rule in rules:
                 editor.at(op)
                 if rule.name not in settings.skip and rule.apply(op, editor):
@@ -122,8 +139,12 @@ class RuleSet(RewritePattern):
         """For xDSL's own drivers. Facts last as long as the rewriter, which is one sweep."""
         held = vars(rewriter)
         if "xrewrite_editor" not in held:
-            held["xrewrite_editor"] = Editor(rewriter, Settings())
-        self._apply_first(op, held["xrewrite_editor"])
+            held["xrewrite_editor"] = Editor(rewriter, AMBIENT_SETTINGS.get(None) or Settings())
+        editor: Editor = held["xrewrite_editor"]
+        # No one tells us when the last rule has fired, but once is enough.
+        if self._apply_first(op, editor) and not editor.lasting.get("declarations"):
+            editor.lasting["declarations"] = True
+            correct_declarations(editor.module, editor.facts)
 
     def run(self, module: ModuleOp, settings: Settings, settled: bool = False) -> bool:
         """Sweep in program order, so that each op sees its operands in their final form.
@@ -148,7 +169,24 @@ class RuleSet(RewritePattern):
                         raise PassFailedException(f"the rule {rule.name} keeps firing")
             changed |= budget != before
             if not editor.facts.refresh() and budget == before:
-                return changed
+                break
+        if changed and settings.workings is None:
+            correct_declarations(module, editor.facts)
+        return changed
+
+
+def run_in_turn(
+    rule_sets: Iterable[RuleSet], module: ModuleOp, settings: Settings, settled: bool = False
+) -> None:
+    """Each to its fixed point, with one set of facts."""
+    shared = replace(settings, workings=settings.workings or Workings())
+    facts, changes = editor_for(module, shared).facts, settings.journal.changes
+    for rules in rule_sets:
+        if settled:
+            facts.settle(module)
+        rules.run(module, shared)
+    if settings.workings is None and settings.journal.changes != changes:
+        correct_declarations(module, facts)
 
 
 def editor_for(module: ModuleOp, settings: Settings) -> Editor:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
+from xrewrite.analysis.namesakes import is_part_of_a_check
 from xrewrite.analysis.facts import Facts
 from xrewrite.dialects.onnx.base import OnnxOp
 
@@ -60,7 +62,10 @@ class Journal:
 class Workings:
     """What is known of one module, and stays true while it is rewritten."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, may_raise_opset: bool = False) -> None:
+        self.may_raise_opset = may_raise_opset
+        """Whether rules may build ops of a newer opset, to which the caller then raises."""
+        self.opset_needed = 0
         self.facts = Facts()
         self.memo: dict[object, Any] = {}
 
@@ -98,9 +103,9 @@ class Settings:
         return load_hardware(self.hardware_name)
 
     def keeps(self, op: object) -> bool:
-        if not self.keep or not isinstance(op, OnnxOp):
+        if not isinstance(op, OnnxOp):
             return False
-        return not self.keep.isdisjoint(names_of(op))
+        return is_part_of_a_check(op) or bool(self.keep and not self.keep.isdisjoint(names_of(op)))
 
     def missing_from(self, module: ModuleOp) -> frozenset[str]:
         """The nodes to be kept that `module` doesn't have."""
@@ -122,6 +127,10 @@ class SettingsContext(Context):
     def quiet(self, **changes: Any) -> "SettingsContext":
         """For a run on a copy, of which the journal is not to hear."""
         return replace(self, settings=replace(self.settings, journal=Journal(), **changes))
+
+
+AMBIENT_SETTINGS = ContextVar[Settings]("settings")
+"""For rules that xDSL's `canonicalize` applies, which hands no context to its patterns."""
 
 
 def settings_of(context: Context) -> Settings:

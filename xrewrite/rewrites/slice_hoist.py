@@ -8,20 +8,21 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
+from xrewrite.analysis.shapes.computing import reduced_axes
 from xrewrite.analysis import dims
 from xrewrite.analysis.axes import operand_axes
 from xrewrite.analysis.dims import Dim
-from xrewrite.analysis.facts import UNDECIDED
-from xrewrite.analysis.shapes.moving import cuts_of
 from xrewrite.analysis.shapes.rules import axis_in
 from xrewrite.analysis.uses import only_reader, readers
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
+from xrewrite.dialects.onnx.undecided import UndecidedError
 from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.profit import Trial
 from xrewrite.rewrites.rules import Declined, Outcome, RulePass, rule
 from xrewrite.rewrites.simplify.layout import shaped
+from xrewrite.rewrites.simplify.slices import only_cut
 
 _MAX_READERS = 64
 _POOLS = families.Pooling | families.GlobalPooling
@@ -53,9 +54,7 @@ def _selection(op: ops.SliceOp | ops.GatherOp, editor: Editor) -> Selection | No
             return editor.build("Gather", value, vectors[0], axis=axis)
 
         return Selection(axis_in(op.axis, len(shape)), dims.product(picks), gather)
-    ((axis, cut),) = (
-        (a, c) for a, c in cuts_of(op, known).items() if c.step != 1 or shape[a] != result[a]
-    )
+    axis, cut = only_cut(op, editor)
     if (bounds := dims.static(cut)) is None:
         return None
     start, end, step = bounds
@@ -97,7 +96,7 @@ def _region(
             continue
         try:
             axes = _operand_axes(op, axis, editor)
-        except UNDECIDED:
+        except UndecidedError:
             continue
         if axes:
             region[op] = axis, axes
@@ -105,7 +104,14 @@ def _region(
     return region
 
 
-@rule(ops.SliceOp, ops.GatherOp)
+def _reduced(op: families.Reduction, x: SSAValue, editor: Editor) -> SSAValue:
+    """Some runtimes don't reduce a negative axis of an empty tensor, which `x` may now be."""
+    others = {key: value for key, value in op.properties.items() if key != "axes"}
+    axes = reduced_axes(op, editor.facts.known)
+    return editor.named_after(op, editor.with_ints(op.op_type, x, "axes", axes, **others))
+
+
+@rule(ops.SliceOp, ops.GatherOp, rounds=True)
 def hoist_slice(op: ops.SliceOp | ops.GatherOp, editor: Editor) -> Outcome:
     """f(x)[rows] -> f(x[rows]), for each f that treats that axis row by row"""
     if not only_reader(op.x) or (selection := _selection(op, editor)) is None:
@@ -141,6 +147,8 @@ def hoist_slice(op: ops.SliceOp | ops.GatherOp, editor: Editor) -> Outcome:
                     *shape[axis + 1 :],
                 )
                 taken[member.output, axis] = shaped(rows(member.x, axes[0]), wanted, editor)
+            elif isinstance(member, families.Reduction) and member.axes is not None:
+                taken[member.output, axis] = _reduced(member, rows(member.x, axes[0]), editor)
             else:
                 taken[member.output, axis] = editor.rebuild(member, *inputs)
         result = shaped(taken[op.x, selection.axis], known.shape(op.output), editor)

@@ -1,5 +1,6 @@
 """The shape of a Concat."""
 
+from xrewrite.dialects.onnx.undecided import NotKnownError
 from xrewrite.analysis import dims
 from xrewrite.analysis.dims import Shape
 from xrewrite.analysis.fact import Entries
@@ -26,12 +27,15 @@ def _fused_concat(op: FusedConcatOp, known: Known) -> Entries:
 
 
 def _joined(shapes: list[Shape], axis: int) -> Shape:
+    if not shapes or len(set(map(len, shapes))) > 1 or not -len(shapes[0]) <= axis < len(shapes[0]):
+        raise NotKnownError
     axis = axis_in(axis, len(shapes[0]))
-    columns = list(zip(*shapes, strict=True))
-    # onnxruntime skips empty inputs without comparing their shapes, so prefer one that isn't.
-    chosen = next((shape for shape in shapes if shape[axis] != 0), shapes[0])
-    common = [
-        next((d for d in column if isinstance(d, int) and d), dim)
-        for dim, column in zip(chosen, columns)
-    ]
-    return (*common[:axis], dims.total(columns[axis]), *common[axis + 1 :])
+    # onnxruntime skips an empty input without looking at its other dimensions.
+    if filled := [shape for shape in shapes if dims.low(shape[axis]) > 0]:
+        common = [next((d for d in column if type(d) is int), column[0]) for column in zip(*filled)]
+    else:
+        common = [*shapes[0][:axis], 0, *shapes[0][axis + 1 :]]
+        for shape in shapes[1:]:
+            others = (*shape[:axis], 0, *shape[axis + 1 :])
+            common = [dims.if_any(shape[axis], dim, other) for dim, other in zip(others, common)]
+    return (*common[:axis], dims.total(shape[axis] for shape in shapes), *common[axis + 1 :])

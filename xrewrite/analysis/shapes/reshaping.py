@@ -50,4 +50,6 @@ def never_zero(op: ops.ReshapeOp, shape: Shape | None, target: Entries, result: 
         d for d in (*sizes, *target[len(shape) :]) if isinstance(d, Expr) and len(d.terms) == 1
     ]
     atoms = (atom for dim in products for monomial in dim.terms for atom in monomial)
-    return {dims.name_of(atom) for atom in atoms if atom.kind == "symbol" and atom.low == 0}
+    # What broadcasts with 0 gives 0.
+    parts = (dims.as_atom(part) for atom in atoms for part in dims.broadcast_parts(dims.of_atom(atom)))
+    return {str(atom) for atom in parts if atom and atom.kind == "symbol" and atom.low == 0}

@@ -64,6 +64,13 @@ def input_info(argument: BlockArgument) -> ValueInfo:
     )
 
 
+def output_info(block: Block, index: int) -> ValueInfo:
+    """The name aside, what `signature_of` says of one output of a function."""
+    holder = block.parent_op()
+    types = holder.function_type.outputs.data if isinstance(holder, FuncOp) else ()
+    return ValueInfo(type=types[index] if index < len(types) else None)
+
+
 def _read(attrs: ArrayAttr[DictionaryAttr] | None, types: Sequence[Attribute]) -> list[ValueInfo]:
     infos = [*map(ValueInfo.from_attribute, attrs or ()), *[UNNAMED] * len(types)]
     return [info._replace(type=type) for info, type in zip(infos, types)]

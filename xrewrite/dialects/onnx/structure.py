@@ -1,7 +1,6 @@
 """Constants, terminators, control flow, and ops of other domains."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -63,7 +62,7 @@ class ConstantOp(OnnxOp):
     def of(cls, tensor: Tensor) -> Self:
         return cls(result_types=[tensor.type], properties={"value": TensorAttr(tensor)})
 
-    @cached_property
+    @property
     def tensor(self) -> Tensor | None:
         """The value, unless it is sparse, elided or a string attribute."""
         if type(value := self.properties.get("value")) is TensorAttr:

@@ -8,9 +8,9 @@ from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import producer
 from xrewrite.dialects.onnx.undecided import NotKnownError
 from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.reshaping import reshaped, transposed
+from xrewrite.rewrites.reshaping import expanded, reshaped, transposed
 
-_SWAP = (0, 2, 1, 3)
+SWAP = (0, 2, 1, 3)
 
 
 def last_two_swapped(x: SSAValue, editor: Editor) -> SSAValue:
@@ -20,7 +20,7 @@ def last_two_swapped(x: SSAValue, editor: Editor) -> SSAValue:
 
 def merge_heads(x: SSAValue, editor: Editor) -> SSAValue:
     batch, heads, length, size = editor.facts.known.shape(x)
-    by_token = x if 1 in (heads, length) else transposed(x, _SWAP, editor)
+    by_token = x if 1 in (heads, length) else transposed(x, SWAP, editor)
     return reshaped(by_token, (batch, length, heads * size), [], editor)
 
 
@@ -28,13 +28,24 @@ def split_heads(x: SSAValue, heads: Dim, editor: Editor) -> SSAValue:
     batch, length, width = editor.facts.known.shape(x)
     if (size := dims.exact_quotient(width, heads)) is None:
         raise NotKnownError
-    return transposed(reshaped(x, (batch, length, heads, size), [], editor), _SWAP, editor)
+    return transposed(reshaped(x, (batch, length, heads, size), [], editor), SWAP, editor)
+
+
+def with_batch_of(other: SSAValue, x: SSAValue, editor: Editor) -> SSAValue:
+    """`x`, with its first axis broadcast against that of `other`."""
+    (own, *rest), batch = editor.facts.known.shape(x), editor.facts.known.shape(other)[0]
+    if dims.broadcast(own, batch) == own:
+        return x
+    swap = producer(x, ops.TransposeOp)
+    if swap and swap.perm and swap.perm[0] == 0:  # it stays last, where it may cancel
+        return transposed(with_batch_of(other, swap.x, editor), swap.perm, editor)
+    return expanded(x, (batch, *[1] * len(rest)), [*editor.inputs, other], editor)
 
 
 def merging_reader(x: SSAValue, editor: Editor) -> ops.TransposeOp | None:
     """The Transpose that puts the heads of each token together again, if only it reads `x`."""
     swap = editor.exclusive_reader(x, ops.TransposeOp)
-    return swap if swap and swap.perm == _SWAP else None
+    return swap if swap and swap.perm == SWAP else None
 
 
 def unrepeated(x: SSAValue, shape: Shape, editor: Editor) -> tuple[SSAValue, int] | None:

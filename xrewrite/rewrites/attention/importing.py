@@ -14,7 +14,6 @@ from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.attention import heads
 from xrewrite.rewrites.attention.masking import causal_mask, masked
 from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.profit import Trial
 from xrewrite.rewrites.rules import Declined, Done, Outcome, rule
 
 
@@ -47,8 +46,10 @@ def _convert(
         )
     if pasts[0]:
         key, value = (editor.build("Concat", *pair, axis=2) for pair in zip(pasts, (key, value)))
-    if mask and not isinstance(op, CustomOp) and known.shape(mask)[-1] != known.shape(key)[2]:
-        return Declined("a mask that is shorter than the keys would be padded")
+    if mask and not isinstance(op, CustomOp):
+        lengths = {*known.shape(mask)[-1:], known.shape(key)[2]}
+        if len(lengths if editor.opset >= 24 else set(map(dims.by_name, lengths))) > 1:
+            return Declined("a mask that is shorter than the keys would be padded")
     if is_causal and pasts[0]:
         mask, is_causal = masked(mask, causal_mask(query, key, editor, at_end=True), editor), False
     wants_weights = len(op.results) > 3 and op.results[3].first_use is not None
@@ -65,7 +66,7 @@ def _convert(
     return Done()
 
 
-@rule("Attention")
+@rule("Attention", rounds=True)
 def import_onnx_attention(op: OnnxOp, editor: Editor) -> Outcome:
     """Attention -> xrw.attention"""
     plain = {"softcap": 0, "left_window_size": -1, "right_window_size": -1}
@@ -86,8 +87,7 @@ def import_onnx_attention(op: OnnxOp, editor: Editor) -> Outcome:
             return Declined("runtimes disagree on a mask row of the lowest finite number")
     counts = op.attr("q_num_heads"), op.attr("kv_num_heads")
     pasts, is_causal = (op.input(4), op.input(5)), bool(op.attr("is_causal"))
-    with Trial(editor):
-        return _convert(op, op.operands[:3], counts, mask, pasts, is_causal, "zero", editor)
+    return _convert(op, op.operands[:3], counts, mask, pasts, is_causal, "zero", editor)
 
 
 def _with_bias(qkv: Sequence[SSAValue], bias: SSAValue | None, editor: Editor) -> list[SSAValue]:
@@ -153,13 +153,12 @@ _MICROSOFT = {
 }
 
 
-@rule(CustomOp)
+@rule(CustomOp, rounds=True)
 def import_microsoft_attention(op: CustomOp, editor: Editor) -> Outcome:
     """MultiHeadAttention, GroupQueryAttention, com.microsoft.Attention -> xrw.attention"""
     if (convert := _MICROSOFT.get(op.key)) is None:
         return None
-    with Trial(editor):
-        return convert(op, editor)
+    return convert(op, editor)
 
 
 RULES = (import_onnx_attention, import_microsoft_attention)

@@ -10,7 +10,7 @@ from xrewrite.analysis.masks import possible_values
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import BOOL, FLOAT, FLOAT16, INT32
 from xrewrite.dialects.onnx.structure import IfOp, YieldOp
-from xrewrite.dialects.onnx.undecided import NotKnownError
+from xrewrite.dialects.onnx.undecided import require
 from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.attention import heads, masking
 from xrewrite.rewrites.attention.plain import Operands, fill_of
@@ -18,11 +18,6 @@ from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.reshaping import is_never_empty, sizes
 
 _SMALL_BIAS = 16
-
-
-def _require(condition: object) -> None:
-    if not condition:
-        raise NotKnownError
 
 
 def _is_exact_in_half(op: AttentionOp, editor: Editor) -> bool:
@@ -37,15 +32,16 @@ def _head_counts(op: AttentionOp, operands: Operands, editor: Editor) -> tuple[i
     known = editor.facts.known
     element = known.element(op.query)
     has_half_units = "float16" in editor.settings.hardware.matrix_tflops
-    _require(element is FLOAT or (element is FLOAT16 and has_half_units))
-    _require(len(op.results) == 1 and not op.dropout_p and op.masked_rows != "guarded")
-    _require(element is FLOAT or _is_exact_in_half(op, editor))
-    _require(op.scale is None or op.scale > 0)
+    require(element is FLOAT or (element is FLOAT16 and has_half_units))
+    require(len(op.results) == 1 and not op.dropout_p)
+    require(not (op.selects and operands.mask and known.element(operands.mask) is BOOL))
+    require(element is FLOAT or _is_exact_in_half(op, editor))
+    require(op.scale is None or op.scale > 0)
     query, key, value = map(known.shape, operands[:3])
-    _require(len(query) == len(key) == len(value) == 4)
-    _require(query[0] == key[0] and key[:3] == value[:3])
+    require(len(query) == len(key) == len(value) == 4)
+    require(key[1] == value[1])
     count, groups, *_ = dims.static((query[1], key[1], query[3], value[3])) or (0, 0)
-    _require(groups and count % groups == 0)
+    require(groups and count % groups == 0)
     return count, groups
 
 
@@ -58,12 +54,30 @@ def _may_be_empty(operands: Operands, editor: Editor) -> bool:
     return not all(is_never_empty(editor.facts.known.shape(x)) for x in operands[:3])
 
 
-def _unless_empty(kernel: SSAValue, query: SSAValue, editor: Editor) -> SSAValue:
-    """`kernel`, moved into an If: onnxruntime's Attention refuses an empty tensor."""
+def _of_one_batch(operands: Operands, editor: Editor) -> Operands:
+    """A product broadcasts its batches, but a kernel reads past the end of a smaller one."""
+    query, key, value, mask = operands
+    batches = [editor.facts.known.shape(x)[0] for x in operands[:3]]
+    require(len(set(map(dims.by_name, batches))) == 1)
+    query = heads.with_batch_of(value, heads.with_batch_of(key, query, editor), editor)
+    key, value = (heads.with_batch_of(query, x, editor) for x in (key, value))
+    return Operands(query, key, value, mask)
+
+
+def _unless_empty(kernel: SSAValue, query: SSAValue, value: SSAValue | None, editor: Editor) -> SSAValue:
+    """`kernel`, moved into an If: onnxruntime's Attention refuses an empty tensor.
+
+    Give the `value` if it may be empty where the query isn't. The result is then all zeros.
+    """
     is_full = editor.build("Cast", editor.build("Size", query), to=BOOL)
-    moved = [cast(OnnxOp, value.owner) for value in (kernel, editor.build("Identity", query))]
+    if value is None:
+        otherwise = editor.build("Identity", query)
+    else:
+        has_keys = editor.build("Cast", editor.build("Size", value), to=BOOL)
+        is_full = editor.build("And", is_full, has_keys)
+        otherwise = editor.build("Expand", editor.number(0, query), editor.build("Shape", query))
     branches = []
-    for op in moved:
+    for op in (cast(OnnxOp, result.owner) for result in (kernel, otherwise)):
         editor.built.remove(op)
         op.detach()
         branches.append(Region(Block([op, YieldOp(operands=[op.output])])))
@@ -72,15 +86,14 @@ def _unless_empty(kernel: SSAValue, query: SSAValue, editor: Editor) -> SSAValue
 
 
 def _standard(op: AttentionOp, operands: Operands, editor: Editor, is_flat: bool) -> SSAValue:
-    _require(editor.opset >= 23)
+    require(editor.may_use("Attention"))
     count, groups = _head_counts(op, operands, editor)
-    query, key, value, mask = operands
+    is_causal = op.is_causal and op.mask is None and operands.query is op.query
+    query, key, value, mask = operands = _of_one_batch(operands, editor)
+    (*_, length, size), (*_, keys, width) = map(editor.facts.known.shape, (query, value))
     if may_be_empty := _may_be_empty(operands, editor):
-        # An empty query must stand for all that is empty, and have the shape of the result.
-        (*_, length, size), (*_, keys, width) = map(editor.facts.known.shape, (query, value))
-        _require(editor.settings.runtime == "onnxruntime")
-        _require(dims.zero_implies_zero(keys, length) and size == width)
-    is_causal = op.is_causal and op.mask is None and query is op.query
+        require(editor.settings.runtime == "onnxruntime")
+        require(size == width)  # so that the query has the shape of the result
     if mask := None if is_causal else mask:
         is_boolean = editor.facts.element(mask) is BOOL
         if not (is_boolean and op.masked_rows == "zero"):
@@ -93,7 +106,9 @@ def _standard(op: AttentionOp, operands: Operands, editor: Editor, is_flat: bool
         query, key, value = (heads.merge_heads(x, editor) for x in (query, key, value))
         attributes |= {"q_num_heads": count, "kv_num_heads": groups}
     output = editor.build("Attention", query, key, value, mask, **attributes)
-    output = _unless_empty(output, query, editor) if may_be_empty else output
+    if may_be_empty:
+        is_implied = dims.zero_implies_zero(keys, length)
+        output = _unless_empty(output, query, None if is_implied else value, editor)
     return heads.split_heads(output, count, editor) if is_flat else output
 
 
@@ -106,10 +121,10 @@ def standard_by_token(op: AttentionOp, operands: Operands, editor: Editor) -> li
 
 
 def multi_head(op: AttentionOp, operands: Operands, editor: Editor) -> list[SSAValue]:
-    _require(editor.settings.runtime == "onnxruntime")
+    require(editor.settings.runtime == "onnxruntime")
     count, groups = _head_counts(op, operands, editor)
-    _require(count == groups)
-    query, key, value, mask = operands
+    require(count == groups)
+    query, key, value, mask = _of_one_batch(operands, editor)
     factors = None
     if mask:
         mask = _bias(op, mask, editor)
@@ -125,12 +140,13 @@ def multi_head(op: AttentionOp, operands: Operands, editor: Editor) -> list[SSAV
 
 
 def group_query(op: AttentionOp, operands: Operands, editor: Editor) -> list[SSAValue]:
-    _require(editor.settings.runtime == "onnxruntime" and op.is_causal and op.mask is None)
+    require(editor.settings.runtime == "onnxruntime" and op.is_causal and op.mask is None)
     count, groups = _head_counts(op, operands, editor)
-    _require(not _may_be_empty(operands, editor))
+    require(not _may_be_empty(operands, editor))
     query, key, value = map(editor.facts.known.shape, operands[:3])
-    _require(operands.query is op.query and query[2:] == key[2:] == value[2:])
-    _require(math.gcd(*dims.static(query[3:]) or (), 8) == 8)
+    require(operands.query is op.query and query[2:] == key[2:] == value[2:])
+    require(query[0] == key[0] == value[0])
+    require(math.gcd(*dims.static(query[3:]) or (), 8) == 8)
     length = editor.build("Cast", sizes(query[2:3], [op.query], editor), to=INT32)
     last = editor.build("Sub", length, editor.number(1, length))
     lasts = editor.build("Expand", last, sizes(query[:1], [op.query], editor))

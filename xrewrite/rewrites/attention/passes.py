@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
+from xrewrite.rewrites.rules import run_in_turn
+from xrewrite.rewrites.simplify.ties import TIES
 from xrewrite.analysis.attention import Attention, NotAttentionError, attention_at
 from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.elements import BFLOAT16
 from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.attention import importing
 from xrewrite.rewrites.attention.lowering import PLAIN, cheapest_form, replacements
-from xrewrite.rewrites.attention.recognizing import build_attention, replace_attention
+from xrewrite.rewrites.attention.recognizing import build_attention, masking_of, replace_attention
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.profit import Trial, likeness, released, unless_rejected
 from xrewrite.rewrites.rules import Declined, Done, Outcome, RulePass, RuleSet, rule
@@ -27,20 +29,19 @@ def _found(op: ops.MatMulOp, editor: Editor) -> Attention | None:
     return found
 
 
-@rule(ops.MatMulOp)
+@rule(ops.MatMulOp, rounds=True)
 def fuse_attention(op: ops.MatMulOp, editor: Editor) -> Outcome:
     """Softmax(scale * q @ k + mask) @ v -> xrw.attention"""
-    with Trial(editor):
-        try:
-            if (found := _found(op, editor)) is None:
-                return None
-            replace_attention(found, build_attention(found, editor)[1], editor)
-        except NotAttentionError as error:
-            return Declined(str(error))
-        return Done()
+    try:
+        if (found := _found(op, editor)) is None:
+            return None
+        replace_attention(found, build_attention(found, editor)[1], editor)
+    except NotAttentionError as error:
+        return Declined(str(error))
+    return Done()
 
 
-@rule(ops.MatMulOp)
+@rule(ops.MatMulOp, rounds=True)
 def faster_attention(op: ops.MatMulOp, editor: Editor) -> Outcome:
     """Softmax(scale * q @ k + mask) @ v -> the cheapest ONNX ops for it, if those are cheaper"""
     try:
@@ -51,7 +52,8 @@ def faster_attention(op: ops.MatMulOp, editor: Editor) -> Outcome:
         if found.returns_weights or found.regroups:
             return Declined("no kernel returns weights or reshapes its scores")
         operands = likeness([*found.scores.operands, op.y], editor)
-        spelling = tuple(found.masks), found.scale, found.has_nan_guard, editor.opset
+        masks = tuple(term.mask for term in found.masks)
+        spelling = masks, found.scale, masking_of(found, editor), editor.opset
         return unless_rejected((operands, spelling), editor, lambda: _try_forms(found, editor))
     except NotAttentionError as error:
         return Declined(str(error))
@@ -72,9 +74,8 @@ def _try_forms(found: Attention, editor: Editor) -> Outcome:
 @rule(AttentionOp)
 def decompose_attention(op: AttentionOp, editor: Editor) -> Outcome:
     """xrw.attention -> MatMul, Softmax and the like"""
-    with Trial(editor):
-        editor.replace_used(op, PLAIN.results(op, editor))
-        return Done()
+    editor.replace_used(op, PLAIN.results(op, editor))
+    return Done()
 
 
 @rule(AttentionOp)
@@ -98,7 +99,7 @@ class AttentionFusePass(RulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         rules = [faster_attention] if self.only_if_faster else [fuse_attention, *importing.RULES]
-        RuleSet(rules).run(op, settings_of(ctx), settled=True)
+        run_in_turn([TIES, RuleSet(rules)], op, settings_of(ctx), settled=True)
 
 
 @dataclass(frozen=True)

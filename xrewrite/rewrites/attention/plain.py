@@ -6,14 +6,16 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import SSAValue
 
+from xrewrite.dialects.onnx.base import producer
+from xrewrite.dialects.onnx.ops import TransposeOp
 from xrewrite.analysis.dims import Dim
 from xrewrite.dialects.onnx.elements import BOOL, FLOAT, Element
 from xrewrite.dialects.onnx.undecided import NotKnownError
 from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.attention import masking
-from xrewrite.rewrites.attention.heads import last_two_swapped
+from xrewrite.rewrites.attention.heads import SWAP, last_two_swapped
 from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.reshaping import reshaped
+from xrewrite.rewrites.reshaping import expanded, reshaped, transposed
 
 
 class Operands(NamedTuple):
@@ -89,9 +91,11 @@ def _masked(
     element = editor.facts.known.element(scores)
     fill = fill_of(op, element)
     # In half precision the lowest number is too near to swallow a score that is added to it.
-    must_select = op.masked_rows == "guarded" or (op.masked_rows != "zero" and element.bits <= 16)
+    must_select = op.selects or (op.masked_rows != "zero" and element.bits <= 16)
     if must_select and editor.facts.element(mask) is BOOL:
-        return editor.build("Where", mask, scores, editor.number(fill, scores)), None
+        if op.masked_rows != "zero":
+            return editor.build("Where", mask, scores, editor.number(fill, scores)), None
+        scores = editor.build("Where", mask, scores, editor.number(0, scores))
     bias, factors = masking.additive(mask, fill, scores, editor), None
     if op.masked_rows == "zero" and op.mask:
         bias, factors = masking.without_hidden_rows(bias, editor)
@@ -114,7 +118,29 @@ def _dropped(op: AttentionOp, weights: SSAValue, editor: Editor) -> tuple[SSAVal
     return dropped, dropped
 
 
-def plain_ops(op: AttentionOp, operands: Operands, editor: Editor) -> list[SSAValue]:
+def with_guarded_rows(output: SSAValue, value: SSAValue, editor: Editor) -> SSAValue:
+    """The output of weights whose NaNs are made 0, from that of the weights as they are.
+
+    A row of a Softmax is NaN as a whole, so a NaN is to be what zeros make of the values.
+    """
+    known, zeros = editor.facts.known, editor.number(0, output)
+    if not editor.ranges[value].is_finite:
+        row = expanded(zeros, (1, known.shape(value)[-2]), [*editor.inputs, value], editor)
+        zeros = editor.build("MatMul", row, value)
+        if len(known.shape(value)) > 2:
+            zeros = _repeated(zeros, known.shape(output)[-3], editor)
+    swap = producer(output, TransposeOp)
+    if swap is None or swap.perm != SWAP:
+        return editor.build("Where", editor.build("IsNaN", output), zeros, output)
+    # The Transpose stays last, where it may cancel.
+    zeros = transposed(zeros, SWAP, editor) if known.shape(zeros) else zeros
+    guarded = editor.build("Where", editor.build("IsNaN", swap.x), zeros, swap.x)
+    return transposed(guarded, SWAP, editor)
+
+
+def plain_ops(
+    op: AttentionOp, operands: Operands, editor: Editor, *, guards: bool = True
+) -> list[SSAValue]:
     """The output, and the weights if `op` returns them."""
     known = editor.facts.known
     element = known.element(op.query)
@@ -129,7 +155,7 @@ def plain_ops(op: AttentionOp, operands: Operands, editor: Editor) -> list[SSAVa
     last = len(known.shape(scores)) - 1
     weights = editor.build("Softmax", _cast(scores, wide, editor), axis=last)
     weights = _cast(weights, inner, editor)
-    if op.masked_rows == "guarded":
+    if op.masked_rows == "guarded" and guards:
         zero = editor.number(0, weights)
         weights = editor.build("Where", editor.build("IsNaN", weights), zero, weights)
     used, returned = _dropped(op, weights, editor)

@@ -1,6 +1,8 @@
 """From attention that is spelled out to `xrw.attention`."""
 
 import functools
+import math
+from typing import NamedTuple
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,15 +10,13 @@ from xdsl.ir import SSAValue
 
 from xrewrite.analysis import dims
 from xrewrite.analysis.attention import (
-    HIDING_SCORE,
     Attention,
     NotAttentionError,
     Term,
-    is_self_attention,
     scale_of,
 )
 from xrewrite.analysis.dims import Shape
-from xrewrite.analysis.masks import may_make_nan
+from xrewrite.analysis import scores as proofs
 from xrewrite.analysis.shapes.computing import swap_last
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
@@ -27,8 +27,32 @@ from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.profit import once
 from xrewrite.rewrites.reshaping import expanded, reshaped
 
-_ABSORBS = -1e30
-"""In float32, adding any score to this changes nothing."""
+
+class Masking(NamedTuple):
+    """The attributes of `xrw.attention` that say what its mask does."""
+
+    masked_rows: str
+    selects: bool
+
+
+def masking_of(found: Attention, editor: Editor) -> Masking:
+    """The cheapest way to mask that provably means the same."""
+    ranges, lowest = editor.ranges, float(editor.facts.known.element(found.output.x).limits.min)
+    masked_rows, selects = "nan", False
+    match found.masks:
+        case [Term(fill=float(fill)) as term]:
+            if not proofs.fill_hides(term, ranges):
+                raise NotAttentionError(f"a score of {fill:g} may still get weight")
+            masked_rows, added = ("nan", -math.inf) if fill < lowest else ("mean", lowest)
+            selects = not proofs.may_be_added(term, added, ranges)
+        case terms:
+            if not all(t.fill is None or proofs.may_be_added(t, t.fill, ranges) for t in terms):
+                raise NotAttentionError("a fill and another mask may not add up exactly")
+    if not found.has_nan_guard or proofs.guard_never_fires(found, ranges):
+        return Masking(masked_rows, selects)
+    if masked_rows == "mean":
+        raise NotAttentionError("it has both a NaN guard and a finite fill")
+    return Masking("zero" if proofs.guard_is_for_masks(found, ranges) else "guarded", selects)
 
 
 def build_attention(found: Attention, editor: Editor) -> tuple[AttentionOp, list[SSAValue]]:
@@ -60,21 +84,11 @@ def build_attention(found: Attention, editor: Editor) -> tuple[AttentionOp, list
         )
     query, key, value = (reshaped(x, shape, witnesses, editor) for x, shape in operands)
 
-    if (
-        known.shape(key)[-2] != known.shape(value)[-2]
-        and known.shape(found.softmax.x)[-1] != key_shape[-2]
-    ):
+    # A kernel fails if keys and values differ in number, which it may where their name is one.
+    lengths = known.shape(value)[-2], known.shape(found.softmax.x)[-1]
+    if dims.by_name(known.shape(key)[-2]) not in map(dims.by_name, lengths):
         raise NotAttentionError("a mask may enlarge the scores along the keys")
-    mask, masked_rows = _mask(found.masks, element, editor)
-    if found.has_nan_guard:
-        is_only_for_masks = is_self_attention(query, key, value, facts) and not (
-            mask and may_make_nan(mask, facts)
-        )
-        is_only_for_masks &= not found.returns_weights  # there no bad value would cover for it
-        if masked_rows == "mean" and not is_only_for_masks:
-            raise NotAttentionError("it has both a NaN guard and a finite fill")
-        if masked_rows != "mean":
-            masked_rows = "zero" if is_only_for_masks else "guarded"
+    masking, mask = masking_of(found, editor), _mask(found.masks, element, editor)
     if mask:
         query = _widened_by(mask, query, key, is_grouped, witnesses, editor)
     if element is DOUBLE and float(np.float32(scale)) != scale:  # an attribute has 32 bits
@@ -84,7 +98,8 @@ def build_attention(found: Attention, editor: Editor) -> tuple[AttentionOp, list
     attributes = {
         "scale": float(scale),
         "enable_gqa": is_grouped or None,
-        "masked_rows": masked_rows,
+        "masked_rows": masking.masked_rows,
+        "selects": masking.selects or None,
         "widen": None if element.bits > 16 else "softmax" if found.widens_softmax else "none",
     }
     op = editor.build_op(
@@ -146,21 +161,18 @@ def _widened_by(
     rows = dims.broadcast_shapes(shape[:-1], (*batches, 1))
     if dims.broadcast_shapes(rows, masks[:-1]) == rows:
         return query
+    if len(masks) == len(shape) and dims.broadcast_shapes(rows[1:], masks[1:-1]) == rows[1:]:
+        return heads.with_batch_of(mask, query, editor)
     return expanded(query, (*masks[:-1], 1), [mask, *witnesses], editor)
 
 
-def _mask(terms: Sequence[Term], element: Element, editor: Editor) -> tuple[SSAValue | None, str]:
-    """All masks as one, and what a row gives that it hides entirely."""
-    lowest = float(element.limits.min)
-    if len(terms) == 1 and (fill := terms[0].fill) is not None:
-        if not fill <= max(HIDING_SCORE, lowest):
-            raise NotAttentionError(f"a score of {fill:g} may still get weight")
+def _mask(terms: Sequence[Term], element: Element, editor: Editor) -> SSAValue | None:
+    """All masks as one."""
+    if len(terms) == 1 and terms[0].fill is not None:
         keep = terms[0].value
         if terms[0].inverted:
-            keep = once(keep, "Not", editor, functools.partial(editor.build, "Not", keep))
-        return keep, "nan" if fill < lowest else "mean"
-    if any(term.fill is not None and not term.fill <= _ABSORBS for term in terms):
-        raise NotAttentionError("a finite fill and another mask don't add up exactly")
+            return once(keep, "Not", editor, functools.partial(editor.build, "Not", keep))
+        return keep
     if any(editor.facts.element(t.value) is not element for t in terms if t.fill is None):
         raise NotAttentionError("a mask is added in another precision")
 
@@ -170,7 +182,7 @@ def _mask(terms: Sequence[Term], element: Element, editor: Editor) -> tuple[SSAV
 
     def combined() -> SSAValue | None:
         total = None
-        for value, factor, fill, inverted, _ in reversed(terms):
+        for _, value, factor, fill, inverted, _ in reversed(terms):
             if fill is not None:
                 branches = [total or constant(0), constant(fill)]
                 total = editor.build("Where", value, *branches[:: -1 if inverted else 1])
@@ -179,7 +191,7 @@ def _mask(terms: Sequence[Term], element: Element, editor: Editor) -> tuple[SSAV
                 total = editor.build("Add", total, term) if total else term
         return total
 
-    return once(terms[0].value, tuple(terms), editor, combined) if terms else None, "nan"
+    return once(terms[0].value, tuple(t.mask for t in terms), editor, combined) if terms else None
 
 
 def replace_attention(found: Attention, results: Sequence[SSAValue], editor: Editor) -> None:

@@ -8,10 +8,10 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from xrewrite.analysis import dims
-from xrewrite.analysis.facts import UNDECIDED
 from xrewrite.costmodel.counting.moving import joining
 from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.tensors import Computed
+from xrewrite.dialects.onnx.undecided import UndecidedError
 from xrewrite.rewrites.concat_fuse.pieces import concat_axis, with_inputs
 from xrewrite.rewrites.concat_fuse.products import product_after
 from xrewrite.rewrites.concat_fuse.selections import take_exactly
@@ -31,7 +31,7 @@ def _forms(op: ops.ConcatOp, stacker: Stacker) -> list[Form | None]:
     def form(value: SSAValue) -> Form | None:
         try:
             found = stacker.form(value)
-        except UNDECIDED:
+        except UndecidedError:
             return None
         # A fused kernel does pointwise work on the way, for nothing.
         is_free = stacker.editor.settings.fused_kernels and found.is_pointwise
@@ -60,7 +60,7 @@ def _batched(
             comparison = editor.costs.compare(
                 [*released(values, editor), joining(joined, axis, len(group), known)], new
             )
-        except UNDECIDED:
+        except UndecidedError:
             trial.discard()
             continue
         if comparison is None or not comparison.is_cheaper:
@@ -74,7 +74,7 @@ def _batched(
     return [value for value, _ in pieces.values()], order, declined
 
 
-@rule(ops.ConcatOp)
+@rule(ops.ConcatOp, rounds=True)
 def batch_neighbours(op: ops.ConcatOp, editor: Editor) -> Outcome:
     """Concat(f(a), f(b), ...) -> f(Concat(a, b, ...)), for pointwise ops, reshapes, reductions,
     slices of one tensor, and lookups in one table or in many"""
@@ -88,7 +88,7 @@ def batch_neighbours(op: ops.ConcatOp, editor: Editor) -> Outcome:
         return trial.conclude([(op, [with_inputs(op, inputs, editor)])])
 
 
-@rule(ops.ConcatOp)
+@rule(ops.ConcatOp, rounds=True)
 def batch_scattered(op: ops.ConcatOp, editor: Editor) -> Outcome:
     """As batch-neighbours, for inputs that lie apart. The rows of a following product's weight, or
     else one Gather, restore the order."""
@@ -122,6 +122,7 @@ def batch_scattered(op: ops.ConcatOp, editor: Editor) -> Outcome:
         outcome = trial.conclude([(op, [joined])])
         if not isinstance(outcome, Declined):
             rows = Computed(weight.element, weight.shape, lambda: weight.array().take(moved, depth))
+            editor.changed([product.op.x], "reordered")
             editor.at(product.op)
             editor.set_inputs(product.op, {1: editor.constant_like(product.op.y, rows)})
         return outcome

@@ -51,7 +51,7 @@ def merged_lookup(
     return build("Gather", editor.constant(Joined.of(tables)), checked, axis=0)
 
 
-@rule(families.Pointwise)
+@rule(families.Pointwise, rounds=True)
 def pointwise_into_table(op: families.Pointwise, editor: Editor) -> Outcome:
     """f(Gather(table, i), constants) -> Gather(f(table, constants), i)"""
     facts = editor.facts

@@ -48,7 +48,7 @@ def product_after(concat: ops.ConcatOp, editor: Editor) -> Product | None:
     return Product(op, weight, axis) if fits else None
 
 
-@rule(ops.MatMulOp, ops.GemmOp)
+@rule(ops.MatMulOp, ops.GemmOp, rounds=True)
 def product_of_concat(op: ops.MatMulOp | ops.GemmOp, editor: Editor) -> Outcome:
     """Concat(a, b) @ w -> a @ w[: n] + b @ w[n :]"""
     concat = editor.exclusive(op.x, ops.ConcatOp)
@@ -109,7 +109,7 @@ def _joined(tensors: list[Tensor], axis: int) -> Tensor:
     )
 
 
-@rule(ops.MatMulOp, ops.GemmOp, ops.ConvOp)
+@rule(ops.MatMulOp, ops.GemmOp, ops.ConvOp, rounds=True)
 def sibling_products(op: families.Tensorial, editor: Editor) -> Outcome:
     """x @ a, x @ b -> Split(x @ Concat(a, b)), and likewise for Conv"""
     x = op.x

@@ -136,10 +136,13 @@ class Stacker:
     def pointwise(self, values: Values, axis: int) -> SSAValue | None:
         group: list[families.Pointwise] = _producers(values)
         behind = len(self.shape(values[0])) - axis
+        columns = list(zip(*(op.inputs for op in group)))
+        stacked = 1 if isinstance(group[0], ops.ClipOp) else len(columns)
         inputs = [
             column[0] and self._operand(cast(Values, column), behind)
-            for column in zip(*(op.inputs for op in group))
+            for column in columns[:stacked]
         ]
+        inputs += group[0].inputs[stacked:]
         if all(value is old for value, old in zip(inputs, group[0].inputs)):
             return None
         result = self.editor.build_op(type(group[0]), inputs, group[0].properties).output

@@ -36,7 +36,7 @@ def _image_conv(
     return result, [reordering(value, editor.facts.known) for value in (image, result)]
 
 
-@rule(ops.ConvOp)
+@rule(ops.ConvOp, rounds=True)
 def conv_as_2d(op: ops.ConvOp, editor: Editor) -> Outcome:
     """Conv(x, w) in one dimension -> Squeeze(Conv(Unsqueeze(x), w))"""
     if (weight := _own_kernel(op, editor)) is None:
@@ -62,7 +62,7 @@ def conv_as_2d(op: ops.ConvOp, editor: Editor) -> Outcome:
     return unless_rejected(likeness([*op.inputs, op.output], editor), editor, attempt)
 
 
-@rule(ops.ConvTransposeOp)
+@rule(ops.ConvTransposeOp, rounds=True)
 def conv_transpose_as_conv(op: ops.ConvTransposeOp, editor: Editor) -> Outcome:
     """ConvTranspose<stride s>(x, w) -> a Conv with s phases for each channel, interleaved"""
     if (weight := _own_kernel(op, editor)) is None:

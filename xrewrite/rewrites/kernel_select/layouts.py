@@ -7,7 +7,7 @@ from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import producer
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.profit import Trial
-from xrewrite.rewrites.reshaping import transposed
+from xrewrite.rewrites.reshaping import permutation_of, transposed
 from xrewrite.rewrites.rules import Outcome, rule
 
 _MAX_OPS = 12
@@ -27,7 +27,7 @@ def untransposed(x: SSAValue, perm: tuple[int, ...], editor: Editor) -> SSAValue
         op = producer(value, families.Tensorial)
         if value in made or (depth and _is_scalar(value, editor)) or op in order:
             return True
-        if isinstance(op, ops.TransposeOp) and op.permutation(len(perm)) == inverse:
+        if isinstance(op, ops.TransposeOp) and permutation_of(op, editor) == inverse:
             made[value] = op.x
             return True
         if not isinstance(op, families.Pointwise) or editor.settings.keeps(op):
@@ -54,7 +54,7 @@ def cancel_transposes(op: ops.TransposeOp, editor: Editor) -> Outcome:
     if not producer(op.x, families.Pointwise):
         return None
     with Trial(editor) as trial:
-        result = untransposed(op.x, op.permutation(len(editor.facts.known.shape(op.x))), editor)
+        result = untransposed(op.x, permutation_of(op, editor), editor)
         return result and trial.conclude([(op, [result])])
 
 

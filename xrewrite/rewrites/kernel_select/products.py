@@ -82,10 +82,10 @@ def _with_bias(op: ops.MatMulOp | ops.GemmOp, editor: Editor) -> tuple[OnnxOp, S
     return op, op.input(2)
 
 
-@rule(ops.MatMulOp, ops.GemmOp)
+@rule(ops.MatMulOp, ops.GemmOp, rounds=True)
 def product_as_conv(op: ops.MatMulOp | ops.GemmOp, editor: Editor) -> Outcome:
     """x @ w + b -> Transpose(Conv(Transpose(x), w, b)), with each row as a pixel"""
-    if editor.settings.runtime != "onnxruntime" or editor.opset < 14:
+    if editor.settings.runtime != "onnxruntime" or not editor.may_reach(14):
         return None
     facts, weight = editor.facts, editor.exclusive_tensor(op.y)
     if not weight or weight.element is not FLOAT or len(weight.shape) != 2 or not weight.size:

@@ -10,18 +10,19 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 
+from xrewrite.rewrites.declarations import correct_declarations
 from xrewrite.analysis import dims, factors, idioms
 from xrewrite.analysis.dims import Dim
 from xrewrite.analysis.fact import MAX_EVALUATED
 from xrewrite.analysis.factors import BlockedError, Factor
-from xrewrite.analysis.facts import UNDECIDED
 from xrewrite.costmodel.work import Work
 from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import BFLOAT16, Element
 from xrewrite.dialects.onnx.graphs import all_ops
 from xrewrite.dialects.onnx.tensors import LARGE_BYTES, Splat, Tensor, tensor_of
-from xrewrite.rewrites.editor import Editor
+from xrewrite.dialects.onnx.undecided import UndecidedError
+from xrewrite.rewrites.editor import ENDS_IN_A_STEP, Editor
 from xrewrite.rewrites.rules import Declined, Done, editor_for
 from xrewrite.rewrites.scale_fold import limits
 from xrewrite.rewrites.scale_fold.search import Plan, Search
@@ -41,7 +42,7 @@ class ScaleFoldPass(ModulePass):
         scales = [s for s in all_ops(op) if isinstance(s, ops.MulOp | ops.DivOp)]
         if not scales:
             return
-        folder = _Folder(op, editor_for(op, settings))
+        folder, changes = _Folder(op, editor_for(op, settings)), settings.journal.changes
         # Folding one scale can clear the way for another.
         for _ in range(_MAX_ROUNDS):
             left = []
@@ -57,6 +58,8 @@ class ScaleFoldPass(ModulePass):
             if not folder.take_progress():
                 break
             scales = left
+        if settings.workings is None and settings.journal.changes != changes:
+            correct_declarations(op, folder.facts)
 
 
 class _Folder:
@@ -67,6 +70,8 @@ class _Folder:
         for op in all_ops(module):
             if editor.settings.keeps(op):
                 fixed[op] = "it is to be kept"
+            elif isinstance(op, OnnxOp) and any(map(self.facts.keeps_bits, op.results)):
+                fixed[op] = ENDS_IN_A_STEP
             if idiom := idioms.idiom_at(op, self.facts):
                 reason = f"it is part of a {idiom.name}, which runtimes fuse"
                 fixed |= dict.fromkeys(idiom.ops, reason)
@@ -112,7 +117,7 @@ class _Folder:
             except BlockedError as error:
                 if (plan := self._cheapest_relocation(request)) is None:
                     return Declined(str(error))
-            except UNDECIDED:  # some op on the way makes no sense, and is going to fail
+            except UndecidedError:  # some op on the way makes no sense, and is going to fail
                 return None
         is_exact = (abs(np.frexp(constant)[0]) == 0.5).all()
         if tensor.element is BFLOAT16 and not plan.constants and not is_exact:
@@ -144,7 +149,7 @@ class _Folder:
             comparison = self.editor.costs.compare([self._mul_on(best)], [self._mul_on(value)])
             return comparison is not None and comparison.is_cheaper
 
-        with suppress(BlockedError, *UNDECIDED):
+        with suppress(BlockedError, UndecidedError):
             while (plan := self.search.plan(*request, is_cheaper)).relocated:
                 ((user, place),) = plan.relocated
                 best = user.operands[place]
@@ -153,6 +158,7 @@ class _Folder:
     def _remove(self, op: OnnxOp, constant_index: int, detail: str) -> Done:
         self.editor.at(op)
         self.editor.replace(op, [op.operands[1 - constant_index]])
+        self.editor.commit()
         self._progress = True
         return Done(detail)
 
@@ -177,7 +183,9 @@ class _Folder:
             names.append(limits.name_of(value))
             result = cast(OpResult, value)
             editor.at(result.op)
-            editor.replace_value(result, editor.constant(tensor))
+            editor.replace_value(result, scaled := editor.constant(tensor))
+            editor.changed([scaled], "scaled")
+        editor.changed([v for v in plan.values if v not in plan.constants], "scaled")
         for (op, index), factor in plan.relocated.items():
             editor.at(op)
             scale = editor.constant(factor.astype(element.dtype))

@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass
 
-from xrewrite.rewrites.rules import RulePass, RuleSet
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+
+from xrewrite.rewrites.rules import RulePass, RuleSet, run_in_turn
+from xrewrite.rewrites.settings import settings_of
+from xrewrite.rewrites.simplify.ties import TIES
 from xrewrite.rewrites.simplify import (
     affine,
     constants,
@@ -39,4 +44,7 @@ class SimplifyPass(RulePass):
     """Fold constants, and remove shape arithmetic, duplicates and no-ops."""
 
     name = "simplify"
-    rules = RULES.rules
+    rules = (*TIES.rules, *RULES.rules)
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        run_in_turn([TIES, RULES], op, settings_of(ctx))

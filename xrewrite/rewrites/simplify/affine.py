@@ -79,7 +79,7 @@ def _with_affine(layer: Layer, gain: Array, shift: Array, editor: Editor) -> Out
     return editor.rebuild(layer, layer.x, weights, biases, beta=None)
 
 
-@rule(ops.BatchNormalizationOp)
+@rule(ops.BatchNormalizationOp, rounds=True)
 def fold_batch_norm(op: ops.BatchNormalizationOp, editor: Editor) -> Outcome:
     """BatchNormalization(Conv(x, w, b)) -> Conv(x, w', b'), and likewise for Gemm and MatMul"""
     if (layer := _layer_before(op.x, editor)) is None:
@@ -98,7 +98,7 @@ def fold_batch_norm(op: ops.BatchNormalizationOp, editor: Editor) -> Outcome:
     return _with_affine(layer, gain, shift, editor)
 
 
-@rule(ops.AddOp, ops.SubOp, ops.MulOp)
+@rule(ops.AddOp, ops.SubOp, ops.MulOp, rounds=True)
 def fold_channel_constant(op: families.Binary, editor: Editor) -> Outcome:
     """Conv(x, w, b) + c -> Conv(x, w, b + c), and likewise for -, * and Gemm"""
     for value, constant in orders(op):
@@ -114,7 +114,7 @@ def fold_channel_constant(op: families.Binary, editor: Editor) -> Outcome:
     return None
 
 
-@rule(ops.AddOp)
+@rule(ops.AddOp, rounds=True)
 def matmul_add(op: ops.AddOp, editor: Editor) -> Outcome:
     """MatMul(x, y) + b -> Gemm(x, y, b), for matrices"""
     facts = editor.facts
@@ -136,7 +136,7 @@ def matmul_add(op: ops.AddOp, editor: Editor) -> Outcome:
     return None
 
 
-@rule(ops.GemmOp)
+@rule(ops.GemmOp, rounds=True)
 def transpose_into_gemm(op: ops.GemmOp, editor: Editor) -> Outcome:
     """Gemm(Transpose(x), y) -> Gemm<transA>(x, y), and likewise for y"""
     for index, key in enumerate(("transA", "transB")):

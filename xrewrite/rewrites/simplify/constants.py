@@ -15,7 +15,7 @@ from xrewrite.dialects.onnx.evaluation import KERNELS, Static, evaluate
 from xrewrite.dialects.onnx.structure import ConstantOp, IfOp, yielded
 from xrewrite.dialects.onnx.tensors import Computed, Splat, Tensor, tensor_of
 from xrewrite.errors import ModelError
-from xrewrite.rewrites.editor import Editor
+from xrewrite.rewrites.editor import ENDS_IN_A_STEP, Editor
 from xrewrite.rewrites.rules import Declined, Done, Outcome, rule
 
 _MAX_ELEMENTS = 1 << 23
@@ -48,6 +48,8 @@ def fold_constant(op: families.Tensorial, editor: Editor) -> Outcome:
     shapes = [shape for fact in results if (shape := dims.static(fact.shape)) is not None]
     if element is None or len(shapes) < len(results):
         return None
+    if not is_known and not isinstance(op, families.Movement) and facts.keeps_bits(op.output):
+        return Declined(ENDS_IN_A_STEP)
     growth = sum(element.byte_count(math.prod(shape)) for shape in shapes) - _freed(op, editor)
     if not editor.may_grow(growth):
         return Declined("the constant would grow the model")
@@ -116,10 +118,9 @@ def known_branch(op: IfOp, editor: Editor) -> Outcome:
         return Declined("the other branch has a node that is to be kept")
     values = yielded(taken.block)
     for inner in list(taken.block.ops)[:-1]:
-        inner.detach()
         if not editor.settings.keeps(inner):
             inner.attributes.pop(labels.RESULTS, None)  # other subgraphs may use the same names
-        editor.rewriter.insert(inner, InsertPoint.before(op))
+        editor.changes.move(inner, InsertPoint.before(op))
     editor.replace(op, values)
     return Done()
 

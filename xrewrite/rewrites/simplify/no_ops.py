@@ -2,6 +2,10 @@
 
 from xdsl.ir import Operation, SSAValue
 
+from xrewrite.rewrites.declarations import misleads
+from xrewrite.rewrites.rules import Declined
+from xrewrite.dialects.onnx.structure import ReturnOp
+from xrewrite.dialects.onnx.graphs import output_info
 from xrewrite.analysis.idioms import orders
 from xrewrite.analysis.shapes.moving import cuts_of
 from xrewrite.analysis.uses import is_output
@@ -27,6 +31,10 @@ def identity(op: ops.IdentityOp, editor: Editor) -> Outcome:
         not has_free_name or is_output(op.x) or editor.settings.keeps(owner)
     ):
         return None
+    for use in op.output.uses:
+        if isinstance(end := use.operation, ReturnOp) and end.parent:
+            if misleads(output_info(end.parent, use.index), op.x, editor.facts):
+                return Declined("other nodes would see the shape that the output declares")
     return op.x
 
 

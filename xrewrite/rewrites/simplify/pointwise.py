@@ -64,7 +64,7 @@ def where_not(op: ops.WhereOp, editor: Editor) -> Outcome:
     return negation and editor.rebuild(op, negation.x, op.otherwise, op.chosen)
 
 
-@rule(ops.MulOp)
+@rule(ops.MulOp, rounds=True)
 def times_reciprocal(op: ops.MulOp, editor: Editor) -> Outcome:
     """x * (1 / y) -> x / y, for floats"""
     facts = editor.facts

@@ -5,24 +5,31 @@ from collections import defaultdict
 from xdsl.ir import SSAValue
 
 from xrewrite.analysis import dims
-from xrewrite.analysis.facts import UNDECIDED
 from xrewrite.analysis.shapes.moving import Cut, cuts_of
 from xrewrite.analysis.uses import only_reader
 from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.base import producer
+from xrewrite.dialects.onnx.undecided import UndecidedError, require
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.rules import Done, Outcome, rule
 from xrewrite.rewrites.simplify.shape_values import END
 
 
+def only_cut(op: ops.SliceOp, editor: Editor) -> tuple[int, Cut]:
+    """The axis that `op` cuts, and how. Raises unless there is just one."""
+    known = editor.facts.known
+    shape, result = known.shape(op.x), known.shape(op.output)
+    cuts = [(a, c) for a, c in cuts_of(op, known).items() if c.step != 1 or shape[a] != result[a]]
+    require(len(cuts) == 1)
+    return cuts[0]
+
+
 def static_cut(op: ops.SliceOp, editor: Editor) -> tuple[int, range] | None:
     """The one axis that `op` cuts, and the positions that it takes."""
     try:
-        shape, cuts = editor.facts.known.shape(op.x), cuts_of(op, editor.facts.known)
-        result = editor.facts.known.shape(op.output)
-        ((axis, cut),) = ((a, c) for a, c in cuts.items() if c.step != 1 or shape[a] != result[a])
-        positions = cut.positions(shape[axis])
-    except UNDECIDED:
+        axis, cut = only_cut(op, editor)
+        positions = cut.positions(editor.facts.known.shape(op.x)[axis])
+    except UndecidedError:
         return None
     return None if positions is None else (axis, positions)
 
@@ -107,7 +114,10 @@ def concat_inputs(op: ops.ConcatOp, editor: Editor) -> Outcome:
             inputs.append(value)
     if not inputs or inputs == list(op.operands):
         return None
-    return editor.rebuild(op, *inputs)
+    joined, shape = editor.rebuild(op, *inputs), editor.facts.shape(op.output)
+    # Where all are empty, the other dimensions are those of the first, so that one may matter.
+    is_first_dropped = (first := editor.facts.shape(op.x)) and first[op.axis % len(first)] == 0
+    return None if is_first_dropped and shape != editor.facts.shape(joined) else joined
 
 
 def _nested(value: SSAValue, outer: ops.ConcatOp, editor: Editor) -> ops.ConcatOp | None:

@@ -1,0 +1,51 @@
+"""Where an op combines two axes, which it then needs to be equal, or one of them to be 1."""
+
+from collections.abc import Iterator
+from itertools import product
+
+from xdsl.ir import Block, Operation
+
+from xrewrite.analysis import dims
+from xrewrite.analysis.dims import Atom, Dim, Shape
+from xrewrite.analysis.facts import Facts
+from xrewrite.analysis.namesakes import Axis
+from xrewrite.dialects.onnx import families, ops
+
+
+def combined_namesakes(block: Block, facts: Facts) -> set[tuple[Axis, Axis]]:
+    """The pairs of input axes of one name, not known to be equal, that each run combines."""
+    axes: dict[Atom | None, Axis] = {}
+    for argument in block.args:
+        for axis, dim in enumerate(facts.shape(argument) or ()):
+            axes.setdefault(dims.as_atom(dim), (argument.index, axis))
+    meetings = {(a, b) for op in block.ops for a, b in _meetings(op, facts) if a != b}
+    pairs = (pair for meeting in meetings for pair in _namesakes_in(*meeting))
+    return {(axes[a], axes[b]) for a, b in pairs}
+
+
+def _meetings(op: Operation, facts: Facts) -> Iterator[tuple[Dim, Dim]]:
+    if not isinstance(op, families.Pointwise | ops.ExpandOp | ops.MatMulOp | ops.ConcatOp):
+        return
+    values = [op.x, op.output] if isinstance(op, ops.ExpandOp) else filter(None, op.inputs)
+    shapes: list[Shape] = [shape for value in values if (shape := facts.shape(value))]
+    if isinstance(op, ops.MatMulOp) and len(shapes) == 2:
+        left, right = shapes
+        yield left[-1], right[-2:][0]
+        shapes = [left[:-2], right[:-2]]
+    elif isinstance(op, ops.ConcatOp):
+        shapes = [(*s[: op.axis % len(s)], *s[op.axis % len(s) + 1 :]) for s in shapes]
+    for other in shapes[1:]:
+        yield from zip(reversed(shapes[0]), reversed(other))
+
+
+def _namesakes_in(a: Dim, b: Dim) -> Iterator[tuple[Atom, Atom]]:
+    """Two axes of one name, if `a` and `b` differ in just those, as `m + k` and `n + k` do."""
+    if isinstance(a, int) or isinstance(b, int):
+        return
+    for p, q in product(dims.broadcast_parts(a), dims.broadcast_parts(b)):
+        own, other = dims.leaves(p) - dims.leaves(q), dims.leaves(q) - dims.leaves(p)
+        if len(own) == len(other) == 1:
+            x, y = own.pop(), other.pop()
+            are_namesakes = x.kind == y.kind == "symbol" and x.name == y.name
+            if are_namesakes and p - dims.of_atom(x) == q - dims.of_atom(y):
+                yield x, y
