@@ -13,7 +13,7 @@ from xrewrite.analysis.value_types import type_of
 from xrewrite.dialects.onnx import graphs, ops
 from xrewrite.dialects.onnx.attributes import from_python
 from xrewrite.dialects.onnx.base import DEFAULT_OPSET, OPSETS, OnnxOp
-from xrewrite.dialects.onnx.catalog import FIRST_OPSETS
+from xrewrite.dialects.onnx.catalog import first_opset
 from xrewrite.dialects.onnx.structure import ConstantOp, ReturnOp, yielded
 from xrewrite.dialects.onnx.tensors import Splat
 from xrewrite.rewrites.editor import Editor
@@ -22,6 +22,8 @@ from xrewrite.rewrites.rules import Outcome, RuleSet, rule
 from xrewrite.rewrites.settings import Settings
 
 _MAX_SPELLED_OUT = 1 << 16
+_OPSETS_IN_ONNX_MLIR = {"Attention": 24, "RMSLayerNormalization": 23}
+"""Its Attention is that of opset 24, and its own norm becomes an RMSNormalization."""
 
 
 @rule(ops.DimOp)
@@ -64,12 +66,16 @@ class LegalizePass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         handwritten = OPSETS not in op.attributes
         if handwritten:
-            needs = (FIRST_OPSETS.get(getattr(inner, "op_type", ""), 0) for inner in op.walk())
-            opset = from_python(max(DEFAULT_OPSET, *needs))
+            needs = [_needed_opset(inner) for inner in op.walk() if isinstance(inner, OnnxOp)]
+            opset = from_python(max([DEFAULT_OPSET, *needs]))
             op.attributes[OPSETS] = DictionaryAttr({"": opset})
         RULES.run(op, Settings())
         if handwritten:
             _rank_outputs(op)
+
+
+def _needed_opset(op: OnnxOp) -> int:
+    return _OPSETS_IN_ONNX_MLIR.get(op.op_type) or first_opset(op)
 
 
 def _rank_outputs(module: ModuleOp) -> None:

@@ -1,7 +1,6 @@
 """`--raise-opset`: the same model, in the spellings of a newer opset."""
 
 import dataclasses
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,13 +10,12 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.utils.exceptions import PassFailedException
 
-from xrewrite.analysis.facts import Facts
+from xrewrite.analysis.opsets import why_not_raise
 from xrewrite.dialects.onnx import families, graphs, ops
 from xrewrite.dialects.onnx.attributes import from_python
 from xrewrite.dialects.onnx.base import KNOWN_OPSETS, OPSETS, OnnxOp, opset_of, opsets_of
-from xrewrite.dialects.onnx.catalog import BY_OP_TYPE, has_old_spellings, op_class
+from xrewrite.dialects.onnx.catalog import op_class
 from xrewrite.dialects.onnx.elements import FLOAT
-from xrewrite.dialects.onnx.structure import CustomOp
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.rules import Outcome, RuleSet, editor_for, rule
 from xrewrite.rewrites.settings import Journal, Settings, settings_of
@@ -135,52 +133,6 @@ def old_resize(op: OnnxOp, editor: Editor) -> Outcome:
 
 
 SPELLING_RULES = (attribute_as_input, count_outputs, flattening_softmax, newer_spelling)
-
-
-_CHANGED = (
-    *("AveragePool", "BatchNormalization", "Dropout", "Hardmax", "LogSoftmax", "RoiAlign"),
-    *("Scan", "Scatter", "Slice", "TopK"),
-)
-"""The ops that some opset changed, beyond those that onnx-mlir has old spellings for."""
-
-
-def _obstacles(op: OnnxOp, facts: Facts) -> Iterator[tuple[int, str]]:
-    """The opsets in which `op` has no spelling with just its meaning, each with the reason."""
-    if isinstance(op, CustomOp) and op.domain_name in ("", "ai.onnx"):
-        # Such as an op in a function, whose attributes only the caller gives.
-        name = op.function_name
-        if name not in BY_OP_TYPE or has_old_spellings(name) or name in _CHANGED:
-            yield opset_of(op) + 1, "its meaning in other opsets is not known"
-    match op.op_type:
-        case "Scan":
-            yield 9, "it has a batch axis"
-        case "BatchNormalization":
-            if op.attr("spatial", 1) != 1:
-                yield 9, "it is not spatial"
-            if len(op.results) > 1:
-                yield 14, "it is in training mode"
-        case "Dropout" if len(op.results) > 1:
-            yield 10, "its mask would change its type"
-        case "Resize":
-            scales = facts.array(op.input(1)) if op.name == "onnx.ResizeV10" else np.ones(1)
-            if op.attr("mode") != "linear" and (scales is None or (scales < 1).any()):
-                yield 11, "it may shrink its input, and would then round otherwise"
-            if op.attr("coordinate_transformation_mode") == "tf_half_pixel_for_nn":
-                yield 13, "its coordinate mode was removed"
-        case "AveragePool" if op.attr("ceil_mode"):
-            yield 19, "runtimes would count the padding of its last window otherwise"
-        case "GroupNormalization":
-            yield 21, "its gain is by group"
-        case _:
-            pass
-
-
-def why_not_raise(module: ModuleOp, opset: int, facts: Facts) -> str | None:
-    for op in (op for op in module.walk() if isinstance(op, OnnxOp)):
-        for since, reason in _obstacles(op, facts):
-            if opset_of(op) < since <= opset:
-                return f"{op.describe()} can't go to opset {since}: {reason}"
-    return None
 
 
 def _pin_defaults(module: ModuleOp, opset: int, editor: Editor) -> None:

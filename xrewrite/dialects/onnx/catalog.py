@@ -159,11 +159,33 @@ def op_class(op_type: str, opset: int) -> type[OnnxOp]:
     return BY_OP_TYPE[op_type]
 
 
-FIRST_OPSETS = {
+_FIRST_OPSETS = {
     op_type: opset
     for opset, op_types in {
-        23: "RMSLayerNormalization RMSNormalization RotaryEmbedding",
-        24: "Attention Swish TensorScatter",
+        7: "Acos Asin Atan Cos Multinomial Sin Tan",
+        8: "Expand Scan",
+        9: """Acosh Asinh Atanh Compress ConstantOfShape Cosh Erf EyeLike IsNaN MaxUnpool
+            MeanVarianceNormalization NonZero OneHot Scatter Shrink Sign Sinh TfIdfVectorizer
+            Where""",
+        10: """ConvInteger DequantizeLinear IsInf MatMulInteger Mod NonMaxSuppression QLinearConv
+            QLinearMatMul QuantizeLinear Resize ReverseSequence RoiAlign StringNormalizer
+            ThresholdedRelu""",
+        11: """BitShift ConcatFromSequence CumSum Det DynamicQuantizeLinear GatherElements GatherND
+            Range Round ScatterElements ScatterND SequenceAt SequenceConstruct SequenceEmpty
+            SequenceErase SequenceInsert SequenceLength SplitToSequence Unique""",
+        12: """Celu Einsum GreaterOrEqual LessOrEqual NegativeLogLikelihoodLoss
+            SoftmaxCrossEntropyLoss""",
+        14: "HardSwish Trilu",
+        15: "Bernoulli CastLike Optional OptionalGetElement OptionalHasElement",
+        16: "GridSample",
+        17: """BlackmanWindow DFT HammingWindow HannWindow LayerNormalization MelWeightMatrix STFT
+            SequenceMap""",
+        18: """BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad Col2Im GroupNormalization
+            Mish""",
+        19: "DeformConv",
+        20: "AffineGrid Gelu ImageDecoder RegexFullMatch StringConcat StringSplit",
+        23: "Attention RMSNormalization RotaryEmbedding",
+        24: "Swish TensorScatter",
         26: "BitCast CumProd",
         27: "CausalConvWithState LinearAttention",
         28: "SwiGLU",
@@ -171,4 +193,15 @@ FIRST_OPSETS = {
     }.items()
     for op_type in op_types.split()
 }
-"""The opset that an op needs, where that is above the default."""
+"""Of each standard op that opset 1 lacks."""
+
+
+def first_opset(op: OnnxOp) -> int:
+    """The least opset that has `op`, with its attributes. It is 0 for an op of another domain."""
+    if op.domain:
+        return 0
+    if isinstance(op, ops.ReshapeOp) and "allowzero" in op.properties:
+        return 14
+    if isinstance(op, ops.ShapeOp) and ("start" in op.properties or "end" in op.properties):
+        return 15
+    return _FIRST_OPSETS.get(op.op_type, 1)
