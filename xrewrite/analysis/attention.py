@@ -148,7 +148,9 @@ def _absorb(found: Attention, op: OnnxOp, scores: SSAValue, facts: Facts) -> Non
         if (fill := scalar(other, facts)) is None or not _broadcasts_into(other, scores, facts):
             raise NotAttentionError("masked scores are not set to one number")
         inverted = op.chosen is other
-        found.masks.append(Term(scores, op.x, found.scale, float(fill) * found.scale, inverted, shape))
+        found.masks.append(
+            Term(scores, op.x, found.scale, float(fill) * found.scale, inverted, shape)
+        )
     else:
         raise NotAttentionError(f"{op.describe()} is neither a scalar scale nor a mask")
 

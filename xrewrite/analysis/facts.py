@@ -8,22 +8,22 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
 
-from xrewrite.analysis.namesakes import Axis, checked_pairs, representatives
 from xrewrite.analysis import contents, control_flow, dims
 from xrewrite.analysis.control_flow import Partial
-from xrewrite.analysis.dims import Dim, Shape, static
+from xrewrite.analysis.dims import Atom, Dim, Shape, static
 from xrewrite.analysis.element_types import ELEMENT_RULES
 from xrewrite.analysis.fact import MAX_EVALUATED, MAX_TRACKED, NOTHING_KNOWN, Entries, Fact
+from xrewrite.analysis.namesakes import Axis, checked_pairs, representatives
+from xrewrite.analysis.preconditions import equal_namesakes, never_zero
 from xrewrite.analysis.shapes import SHAPE_RULES, Known
-from xrewrite.analysis.shapes.reshaping import never_zero
 from xrewrite.analysis.steps import BeforeSteps, rounds_alike
 from xrewrite.analysis.uses import captured
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import BY_TYPE, Array, Element
 from xrewrite.dialects.onnx.evaluation import evaluate
 from xrewrite.dialects.onnx.families import Ints
-from xrewrite.dialects.onnx.graphs import signature_of
-from xrewrite.dialects.onnx.ops import ReshapeOp
+from xrewrite.dialects.onnx.graphs import all_ops, signature_of
+from xrewrite.dialects.onnx.ops import ConcatOp, MatMulOp, ReshapeOp
 from xrewrite.dialects.onnx.structure import ConstantOfShapeOp, ConstantOp, ControlFlow
 from xrewrite.dialects.onnx.tensors import MAX_RANK, Splat, Tensor, tensor_of
 from xrewrite.dialects.onnx.types import UNKNOWN, split_tensor_type
@@ -31,6 +31,9 @@ from xrewrite.dialects.onnx.undecided import UndecidedError
 
 UNDECIDED = (UndecidedError, ValueError, IndexError, TypeError, ArithmeticError)
 """What a rule raises if it lacks a fact, or if the op makes no sense and is going to fail."""
+
+_TELLING = ReshapeOp | ConcatOp | MatMulOp
+"""The ops that have preconditions."""
 
 _ANONYMOUS = ("?", "-1", "None", "unk", "unknown")
 """What exporters call a dimension that has no name."""
@@ -42,16 +45,16 @@ class Facts:
     A rewrite that changes a value in place must `forget` it.
     """
 
-    def __init__(
-        self, *, tied: Mapping[Block, Collection[tuple[Axis, Axis]]] = {}, by_name: bool = False
-    ) -> None:
-        """Input axes that are `tied`, or `by_name` all of one name, are supposed to be equal."""
-        self._tied, self._by_name = tied, by_name
+    def __init__(self, *, by_name: bool = False) -> None:
+        """Costs may go `by_name`, and take all axes of one name to be equal."""
+        self._by_name = by_name
         self._facts: dict[SSAValue, Fact] = {}
         self._unknowns: dict[tuple[SSAValue, int], Dim] = {}
         self._types: dict[int, tuple[Attribute, Partial]] = {}
-        self._positive: set[tuple[Block, str]] = set()
-        self._learned: set[tuple[Block, str]] = set()
+        self._axes: dict[tuple[Block, Atom | None], Axis] = {}
+        self._positive: set[tuple[Block, Axis]] = set()
+        self._equal: dict[Block, set[tuple[Axis, Axis]]] = {}
+        self._has_learned = False
         self._malformed: set[Operation] = set()
         self._before_steps: BeforeSteps | None = None
         self.known = Known(self.__getitem__)
@@ -94,10 +97,9 @@ class Facts:
 
     def keeps_bits(self, value: SSAValue) -> bool:
         """Whether `value` is computed in floats, and reaches a step that shows each of its bits."""
-        element = self.element(value)
-        if type(value.owner) is ConstantOp or (element and not element.is_float):
+        if type(value.owner) is ConstantOp or not self._reaches_a_step(value):
             return False
-        return self._reaches_a_step(value)
+        return (element := self.element(value)) is None or element.is_float
 
     def _reaches_a_step(self, value: SSAValue) -> bool:
         if self._before_steps is None:
@@ -107,21 +109,28 @@ class Facts:
         return value in self._before_steps
 
     def refresh(self) -> bool:
-        """Start again, if some dimension has turned out never to be 0 on a run that succeeds."""
-        if self._learned <= self._positive:
-            return False
-        self._positive |= self._learned
-        self.reset()
-        return True
+        """Start again, if ops have shown more about the sizes on a run that succeeds."""
+        has_learned, self._has_learned = self._has_learned, False
+        if has_learned:
+            self.reset()
+        return has_learned
 
     def reset(self) -> None:
         self._facts.clear()
 
+    def supposing(self, block: Block, equal: Collection[tuple[Axis, Axis]]) -> "Facts":
+        """The facts that would hold if these axes of the inputs were equal."""
+        other = Facts()
+        other._positive = set(self._positive)
+        other._equal = {each: set(pairs) for each, pairs in self._equal.items()}
+        other._equal.setdefault(block, set()).update(equal)
+        return other
+
     def settle(self, module: Operation) -> None:
         """Learn all that there is to learn about the named dimensions."""
-        reshapes = [op for op in module.walk() if type(op) is ReshapeOp]
+        telling = [op for op in all_ops(module) if isinstance(op, _TELLING)]
         while True:
-            for op in reshapes:
+            for op in telling:
                 self[op.output]
             if not self.refresh():
                 return
@@ -191,23 +200,29 @@ class Facts:
         self._facts.setdefault(argument, self._completed(argument, (None, None)))
 
     def _analyse_inputs(self, block: Block) -> None:
-        first_of = representatives([*checked_pairs(block), *self._tied.get(block, ())])
-        namesakes, chosen = Counter[str](), dict[Axis, Dim | None]()
+        first_of = representatives([*checked_pairs(block), *self._equal.get(block, ())])
+        positive = {first_of.get(axis, axis) for owner, axis in self._positive if owner is block}
+        namesakes, chosen = Counter[str](), dict[Axis, Dim]()
         for value, info in zip(block.args, signature_of(block).inputs):
             _, sizes = self._declared(value.type)
             for axis, name in info.dim_names:
                 if sizes and axis < len(sizes) and sizes[axis] is None and name not in _ANONYMOUS:
-                    count = 0 if self._by_name else namesakes[name]
+                    place, count = (value.index, axis), 0 if self._by_name else namesakes[name]
                     namesakes[name] += 1
-                    own = self._symbol(block, name, count)
-                    place = value.index, axis
+                    first = self._axes.setdefault(
+                        (block, dims.as_atom(dims.symbol(name, 0, count))), place
+                    )
+                    own = dims.symbol(name, int(first in positive), count)
                     chosen[place] = chosen.get(first_of.get(place, place), own)
             shape = sizes and tuple(chosen.get((value.index, a), s) for a, s in enumerate(sizes))
             self._facts[value] = self._completed(value, (None, shape))
 
-    def _symbol(self, block: Block, name: str, namesakes: int) -> Dim:
-        is_positive = (block, str(dims.symbol(name, 0, namesakes))) in self._positive
-        return dims.symbol(name, int(is_positive), namesakes)
+    def _learn_from(self, op: OnnxOp, block: Block, result: Shape) -> None:
+        equal, axes = self._equal.setdefault(block, set()), self._axes
+        known = len(equal) + len(self._positive)
+        self._positive.update((block, axes[block, a]) for a in never_zero(op, result, self.known))
+        equal.update((axes[block, a], axes[block, b]) for a, b in equal_namesakes(op, self.known))
+        self._has_learned |= len(equal) + len(self._positive) > known
 
     def _analyse(self, op: Operation) -> Sequence[Fact]:
         if type(op) is ConstantOp and op.tensor is not None:
@@ -218,12 +233,8 @@ class Facts:
         inputs = [value and self._facts.setdefault(value, NOTHING_KNOWN) for value in op.inputs]
         partials = [*self._infer(op, inputs), *[(None, None)] * len(op.results)]
         results = [self._completed(r, partial) for r, partial in zip(op.results, partials)]
-        if (
-            type(op) is ReshapeOp and op.parent and isinstance(op.parent_op(), FuncOp)
-        ):  # it always runs
-            target, shape = self[op.shape].entries or (), results[0].shape or ()
-            names = never_zero(op, self.shape(op.x), target, shape)
-            self._learned.update((op.parent, name) for name in names)
+        if isinstance(op, _TELLING) and op.parent and isinstance(op.parent_op(), FuncOp):
+            self._learn_from(op, op.parent, results[0].shape or ())  # it always runs
         if inputs and results and results[0].element is not None:
             try:
                 found = _with_values(op, inputs, results, results[0].element)

@@ -225,5 +225,3 @@ def nan_guard(value: SSAValue, facts: Facts) -> ops.IsNaNOp | None:
     if where and test and test.x is where.otherwise and facts.uniform(where.chosen) == 0:
         return test if facts.shape(value) == facts.shape(test.x) else None
     return None
-
-

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import product
+from typing import cast
 
 from xdsl.ir import Block, Operation
 
@@ -9,11 +10,21 @@ from xrewrite.analysis import dims
 from xrewrite.analysis.dims import Atom, Dim, Shape
 from xrewrite.analysis.facts import Facts
 from xrewrite.analysis.namesakes import Axis
+from xrewrite.analysis.shapes.joining import filled
 from xrewrite.dialects.onnx import families, ops
 
 
-def combined_namesakes(block: Block, facts: Facts) -> set[tuple[Axis, Axis]]:
-    """The pairs of input axes of one name, not known to be equal, that each run combines."""
+def with_combined_namesakes(block: Block, facts: Facts) -> tuple[set[tuple[Axis, Axis]], Facts]:
+    """The input axes of one name that each run combines, and the facts if those were equal."""
+    pairs = set[tuple[Axis, Axis]]()
+    while more := _combined_namesakes(block, facts) - pairs:  # one pair may uncover the next
+        pairs |= more
+        facts = facts.supposing(block, more)
+        facts.settle(cast(Operation, block.parent_op()))
+    return pairs, facts
+
+
+def _combined_namesakes(block: Block, facts: Facts) -> set[tuple[Axis, Axis]]:
     axes: dict[Atom | None, Axis] = {}
     for argument in block.args:
         for axis, dim in enumerate(facts.shape(argument) or ()):
@@ -33,6 +44,7 @@ def _meetings(op: Operation, facts: Facts) -> Iterator[tuple[Dim, Dim]]:
         yield left[-1], right[-2:][0]
         shapes = [left[:-2], right[:-2]]
     elif isinstance(op, ops.ConcatOp):
+        shapes = filled(shapes, op.axis) or shapes  # an empty input may have any shape
         shapes = [(*s[: op.axis % len(s)], *s[op.axis % len(s) + 1 :]) for s in shapes]
     for other in shapes[1:]:
         yield from zip(reversed(shapes[0]), reversed(other))

@@ -7,7 +7,7 @@ runtime believes them, and would fold a new Shape node from one.
 from collections.abc import Iterator
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from xrewrite.analysis import dims
@@ -27,7 +27,9 @@ def correct_declarations(module: ModuleOp, facts: Facts) -> None:
             continue
         block = function.body.block
         signature, meanings = graphs.signature_of(block), dict[str, Dim]()
-        for value, info in zip((*block.args, *yielded(block)), (*signature.inputs, *signature.outputs)):
+        for value, info in zip(
+            (*block.args, *yielded(block)), (*signature.inputs, *signature.outputs)
+        ):
             _proven(info, value, facts, meanings)
         for op in graphs.all_ops(function):
             if isinstance(op, OnnxOp) and op.results:
@@ -36,11 +38,13 @@ def correct_declarations(module: ModuleOp, facts: Facts) -> None:
                 _correct_branches(op, facts)
         if isinstance(end := block.last_op, ReturnOp):
             for index, info in enumerate(signature.outputs):
-                if misleads(info, end.operands[index], facts):
+                if misleads(info.type, end.operands[index], facts):
                     _set_apart(end, index)
 
 
-def _correct(op: OnnxOp, values: tuple[SSAValue, ...], facts: Facts, meanings: dict[str, Dim]) -> None:
+def _correct(
+    op: OnnxOp, values: tuple[SSAValue, ...], facts: Facts, meanings: dict[str, Dim]
+) -> None:
     infos = op.result_infos
     if any(info.type is not None for info in infos):
         proven = (_proven(info, value, facts, meanings) for info, value in zip(infos, values))
@@ -58,16 +62,17 @@ def _proven(info: ValueInfo, value: SSAValue, facts: Facts, meanings: dict[str, 
     names = tuple(
         (axis, name)
         for axis, name in info.dim_names
-        if axis < len(shape)
-        and meanings.setdefault(name, dim := dims.by_name(shape[axis])) == dim
+        if axis < len(shape) and meanings.setdefault(name, dim := dims.by_name(shape[axis])) == dim
     )
     sizes = tuple(size if size == dim else None for size, dim in zip(sizes, shape))
     return info._replace(type=tensor_type(element, sizes), dim_names=names)
 
 
-def _unproven_sizes(info: ValueInfo, value: SSAValue, facts: Facts) -> Iterator[Dim | None]:
+def _unproven_sizes(
+    declared: Attribute | None, value: SSAValue, facts: Facts
+) -> Iterator[Dim | None]:
     """What is known of each axis for which the declared number isn't proven."""
-    _, sizes = split_tensor_type(info.type or UNKNOWN) or (None, None)
+    _, sizes = split_tensor_type(declared or UNKNOWN) or (None, None)
     shape = facts.shape(value)
     for axis, size in enumerate(sizes or ()):
         dim = shape[axis] if shape and sizes and len(shape) == len(sizes) else None
@@ -75,10 +80,14 @@ def _unproven_sizes(info: ValueInfo, value: SSAValue, facts: Facts) -> Iterator[
             yield dim
 
 
-def misleads(info: ValueInfo, value: SSAValue, facts: Facts) -> bool:
+def misleads(declared: Attribute | None, value: SSAValue, facts: Facts) -> bool:
     """Whether other nodes would see what an output declares, unproven, if `value` were it."""
     is_read = any(use.operation.results for use in value.uses)
-    return is_read and value.has_more_than_one_use() and bool([*_unproven_sizes(info, value, facts)])
+    return (
+        is_read
+        and value.has_more_than_one_use()
+        and bool([*_unproven_sizes(declared, value, facts)])
+    )
 
 
 def _set_apart(end: Operation, index: int) -> None:
@@ -96,7 +105,7 @@ def _correct_branches(op: IfOp, facts: Facts) -> None:
         signature = graphs.signature_of(block)
         outputs = [
             _proven(info, value, facts, {})
-            if any(map(_follows_from_the_inputs, _unproven_sizes(info, value, facts)))
+            if any(map(_follows_from_the_inputs, _unproven_sizes(info.type, value, facts)))
             else info
             for info, value in zip(signature.outputs, yielded(block))
         ]

@@ -11,7 +11,9 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.transforms.dead_code_elimination import would_be_trivially_dead
 
-from xrewrite.dialects.onnx.undecided import require
+from xrewrite.analysis import dims
+from xrewrite.analysis.dims import Shape
+from xrewrite.analysis.qdq import group_members
 from xrewrite.analysis.uses import is_output
 from xrewrite.analysis.value_types import type_of
 from xrewrite.dialects.onnx import labels
@@ -21,15 +23,17 @@ from xrewrite.dialects.onnx.catalog import first_opset, op_class
 from xrewrite.dialects.onnx.elements import Array
 from xrewrite.dialects.onnx.families import Tensorial
 from xrewrite.dialects.onnx.labels import Label
+from xrewrite.dialects.onnx.ops import IdentityOp
 from xrewrite.dialects.onnx.structure import ConstantOp, ControlFlow, CustomOp, NoValueOp
 from xrewrite.dialects.onnx.tensors import Tensor, tensor_of
-from xrewrite.dialects.onnx.types import UNKNOWN
+from xrewrite.dialects.onnx.types import UNKNOWN, split_tensor_type
+from xrewrite.dialects.onnx.undecided import require
 from xrewrite.rewrites.settings import Settings, Workings
 from xrewrite.rewrites.transaction import Transaction
 
 if TYPE_CHECKING:
-    from xrewrite.costmodel.comparing import CostModel
     from xrewrite.analysis.ranges import Ranges
+    from xrewrite.costmodel.comparing import CostModel
 
 T = TypeVar("T")
 
@@ -66,6 +70,7 @@ class Editor:
         self._ranges: Ranges | None = None
         self._opsets_needed: dict[Operation, int] = {}
         self._highest_opset: int | None = None
+        self._quantized: set[Operation] | None = None
         self._allowance: float | None = None
 
     def at(self, op: Operation) -> None:
@@ -117,6 +122,11 @@ class Editor:
 
             self._highest_opset = highest_opset(self.module, self.facts)
         return opset <= self._highest_opset
+
+    def doubt(self, *shapes: Shape) -> None:
+        """Note that a rule failed on shapes that may differ. A check might make them one."""
+        by_name = {tuple(map(dims.by_name, shape)) for shape in shapes}
+        self.workings.has_doubts |= len(by_name) < len(set(shapes))
 
     def may_use(self, op_type: str) -> bool:
         return self.may_reach(first_opset(op_class(op_type, self.opset)()))
@@ -293,6 +303,8 @@ class Editor:
         self._check_rounding(old)
         heir = new.owner
         is_fresh = new.first_use is None and any(heir is op for op in reversed(self.built))
+        if not (is_fresh or self.facts.element(old) or is_tensor(old)) and _needs_copy(old, new):
+            raise RefusedError("an output would need an Identity, which may not take its type")
         if self.settings.keeps(heir) and not is_fresh and is_output(old):
             new, is_fresh = self.build("Identity", new), True  # or it would get the output's name
         if old.type is not new.type and needs_exact_type(old) and old.type != new.type:
@@ -308,9 +320,18 @@ class Editor:
             self._ranges.replacing(old, new)
         self.changes.replace_uses(old, new)
 
+    def why_not_round(self, value: SSAValue) -> str | None:
+        """Why `value` must be computed just as it is, if it must."""
+        if self._quantized is None:
+            self._quantized = group_members(self.module, self.facts)
+        if value.owner in self._quantized:
+            return "it is part of a quantized layer, which a runtime would then run otherwise"
+        return ENDS_IN_A_STEP if self.facts.keeps_bits(value) else None
+
     def _check_rounding(self, *values: SSAValue) -> None:
-        if self.rounds and any(map(self.facts.keeps_bits, values)):
-            raise RefusedError(ENDS_IN_A_STEP)
+        for value in values if self.rounds else ():
+            if reason := self.why_not_round(value):
+                raise RefusedError(reason)
 
     def changed(self, values: Collection[SSAValue], how: str) -> None:
         """These now hold other numbers. A name keeps its meaning, so they get new ones."""
@@ -358,6 +379,18 @@ class Editor:
         self._check_rounding(*op.results)
         self.changes.erase(op)
         return read
+
+
+def is_tensor(value: SSAValue) -> bool:
+    """As far as its type or its op says. It may be a sequence, an optional or a map otherwise."""
+    op = producer(value, Tensorial)
+    return bool(split_tensor_type(value.type) or (op and not isinstance(op, IdentityOp)))
+
+
+def _needs_copy(old: OpResult, new: SSAValue) -> bool:
+    """Whether `new` can't take the name of the output that `old` is."""
+    is_local = isinstance(new, OpResult) and new.op.parent is old.op.parent
+    return is_output(old) and (not is_local or is_output(new))
 
 
 def needs_exact_type(value: SSAValue) -> bool:

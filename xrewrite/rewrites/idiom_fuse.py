@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from xrewrite.analysis import dims
@@ -18,8 +20,10 @@ from xrewrite.rewrites.attention import heads
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.profit import Trial, once
 from xrewrite.rewrites.reshaping import expanded, reshaped
-from xrewrite.rewrites.rules import Declined, Done, Outcome, RulePass, rule
+from xrewrite.rewrites.rules import Declined, Done, Outcome, RulePass, RuleSet, rule
+from xrewrite.rewrites.settings import settings_of
 from xrewrite.rewrites.simplify.layout import shaped
+from xrewrite.rewrites.ties import run_with_ties
 
 _FIRST_OPSETS = {"LayerNorm": 17, "GELU": 20, "tanh GELU": 20, "RMSNorm": 23, "SiLU": 24}
 _ROTARY_OPSET = 23
@@ -31,8 +35,9 @@ def _obstacle(x: SSAValue, output: SSAValue, opset: int, editor: Editor) -> Decl
         return Declined(f"the single op needs opset {opset}")
     if facts.element(x) not in (FLOAT, FLOAT16, BFLOAT16):
         return Declined("the single op computes in float32")
-    if facts.known.shape(x) != facts.shape(output):
-        return Declined("a constant broadcasts the result to a larger shape")
+    if facts.known.shape(x) != facts.known.shape(output):
+        editor.doubt(facts.known.shape(x), facts.known.shape(output))
+        return Declined("an operand may broadcast the result to a larger shape")
     return None
 
 
@@ -196,3 +201,6 @@ class IdiomFusePass(RulePass):
 
     name = "idiom-fuse"
     rules = (fuse_gate, familiar_gelu, fuse_norm, fuse_rotary)
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        run_with_ties(RuleSet(self.rules), op, settings_of(ctx))

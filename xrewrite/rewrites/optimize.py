@@ -8,20 +8,16 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from xrewrite import collector, extensions
-from xrewrite.analysis.idioms import idiom_at
-from xrewrite.dialects.onnx.base import KNOWN_OPSETS, OnnxOp, opset_of
-from xrewrite.dialects.onnx.elements import FLOAT, FLOAT16
-from xrewrite.dialects.onnx.graphs import all_ops
+from xrewrite.dialects.onnx.base import opset_of
 from xrewrite.rewrites.attention.passes import AttentionFusePass
 from xrewrite.rewrites.bias_fold import BiasFoldPass
 from xrewrite.rewrites.concat_fuse import ConcatFusePass
 from xrewrite.rewrites.idiom_fuse import IdiomFusePass
 from xrewrite.rewrites.kernel_select import KernelSelectPass
 from xrewrite.rewrites.opsets import RaiseOpsetPass, raise_opset
-from xrewrite.rewrites.declarations import correct_declarations
-from xrewrite.rewrites.rules import RuleSet, editor_for
+from xrewrite.rewrites.rules import RuleSet, sharing_facts
 from xrewrite.rewrites.scale_fold import ScaleFoldPass
-from xrewrite.rewrites.settings import Settings, SettingsContext, Workings, settings_of
+from xrewrite.rewrites.settings import Settings, SettingsContext, settings_of
 from xrewrite.rewrites.simplify import SimplifyPass
 from xrewrite.rewrites.slice_hoist import SliceHoistPass
 
@@ -54,21 +50,27 @@ class OptimizePass(ModulePass):
 
     @collector.paused()
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        settings = settings_of(ctx)
-        may_raise = settings.runtime == "onnxruntime" and not settings.keep
-        # One set of facts for all: a rewrite may remove the op that proved a dimension positive.
-        workings = Workings(may_raise_opset=may_raise and RaiseOpsetPass.name not in settings.skip)
-        settings = dataclasses.replace(settings, never_slower=True, workings=workings)
-        context, journal = SettingsContext(settings=settings), settings.journal
         extensions.installed()  # they may know the shapes of more ops
-        workings.facts.settle(op)
-        passes = [step for step in _order(settings) if step.name not in settings.skip]
-        seen, changes = dict.fromkeys(passes, -1), journal.changes
-        for step in passes * _MAX_ROUNDS:
-            if seen[step] != journal.changes:
-                step.apply(context, op)
-                seen[step] = journal.changes
-                if workings.opset_needed > opset_of(op):
-                    raise_opset(op, workings.opset_needed, settings)
-        if journal.changes != changes:
-            correct_declarations(op, workings.facts)
+        settings = dataclasses.replace(settings_of(ctx), never_slower=True)
+        may_raise = settings.runtime == "onnxruntime" and not settings.keep
+        may_raise &= RaiseOpsetPass.name not in settings.skip
+        # One set of facts for all: a rewrite may remove the op that proved a dimension positive.
+        with sharing_facts(settings, op, settled=True, may_raise_opset=may_raise) as shared:
+            _run_to_fixed_point(op, shared)
+
+
+def _run_to_fixed_point(module: ModuleOp, settings: Settings) -> None:
+    context, journal, workings = (
+        SettingsContext(settings=settings),
+        settings.journal,
+        settings.workings,
+    )
+    assert workings is not None
+    passes = [step for step in _order(settings) if step.name not in settings.skip]
+    seen = dict.fromkeys(passes, -1)
+    for step in passes * _MAX_ROUNDS:
+        if seen[step] != journal.changes:
+            step.apply(context, module)
+            seen[step] = journal.changes
+            if workings.opset_needed > opset_of(module):
+                raise_opset(module, workings.opset_needed, settings)

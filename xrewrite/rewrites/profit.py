@@ -108,7 +108,8 @@ def once(source: SSAValue, key: Hashable, editor: Editor, build: Callable[[], T]
         result, built = found
         if all(op.parent and is_visible(op.output, editor.anchor) for op in built):
             return result
-    start, is_shared = len(editor.built), source.has_more_than_one_use()
+    is_shared = source.has_more_than_one_use() or source.owner in editor.memo.get(_WAIVED, ())
+    start = len(editor.built)
     result = build()
     editor.memo[source, key] = result, editor.built[start:]
     if is_shared:

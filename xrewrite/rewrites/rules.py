@@ -1,7 +1,8 @@
 """Named rules, and the driver that applies a set of them until nothing changes."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -147,13 +148,13 @@ class RuleSet(RewritePattern):
             correct_declarations(editor.module, editor.facts)
 
     def run(self, module: ModuleOp, settings: Settings, settled: bool = False) -> bool:
-        """Sweep in program order, so that each op sees its operands in their final form.
+        """Rules that can't take back a choice want it `settled` first which dimensions may be 0."""
+        with sharing_facts(settings, module, settled) as shared:
+            return self._sweep(module, editor_for(module, shared))
 
-        Rules that can't take back a choice want it `settled` first which dimensions may be 0.
-        """
-        editor, changed = editor_for(module, settings), False
-        if settled and settings.workings is None:
-            editor.facts.settle(module)
+    def _sweep(self, module: ModuleOp, editor: Editor) -> bool:
+        """In program order, so that each op sees its operands in their final form."""
+        changed = False
         budget = None
         while True:
             editor.memo.clear()
@@ -169,24 +170,23 @@ class RuleSet(RewritePattern):
                         raise PassFailedException(f"the rule {rule.name} keeps firing")
             changed |= budget != before
             if not editor.facts.refresh() and budget == before:
-                break
-        if changed and settings.workings is None:
-            correct_declarations(module, editor.facts)
-        return changed
+                return changed
 
 
-def run_in_turn(
-    rule_sets: Iterable[RuleSet], module: ModuleOp, settings: Settings, settled: bool = False
-) -> None:
-    """Each to its fixed point, with one set of facts."""
-    shared = replace(settings, workings=settings.workings or Workings())
-    facts, changes = editor_for(module, shared).facts, settings.journal.changes
-    for rules in rule_sets:
-        if settled:
-            facts.settle(module)
-        rules.run(module, shared)
-    if settings.workings is None and settings.journal.changes != changes:
-        correct_declarations(module, facts)
+@contextmanager
+def sharing_facts(
+    settings: Settings, module: ModuleOp, settled: bool = False, *, may_raise_opset: bool = False
+) -> Generator[Settings]:
+    """Settings for steps that hand on what they have worked out, unless a caller began that."""
+    if settings.workings is not None:
+        yield settings
+        return
+    workings, changes = Workings(may_raise_opset=may_raise_opset), settings.journal.changes
+    if settled:
+        workings.facts.settle(module)
+    yield replace(settings, workings=workings)
+    if settings.journal.changes != changes:
+        correct_declarations(module, workings.facts)
 
 
 def editor_for(module: ModuleOp, settings: Settings) -> Editor:

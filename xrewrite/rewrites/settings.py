@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
-from xrewrite.analysis.namesakes import is_part_of_a_check
 from xrewrite.analysis.facts import Facts
+from xrewrite.analysis.namesakes import is_part_of_a_check
 from xrewrite.dialects.onnx.base import OnnxOp
 
 if TYPE_CHECKING:
@@ -59,15 +59,17 @@ class Journal:
         return Counter(event.rule for event in self if event.applied)
 
 
+@dataclass
 class Workings:
     """What is known of one module, and stays true while it is rewritten."""
 
-    def __init__(self, *, may_raise_opset: bool = False) -> None:
-        self.may_raise_opset = may_raise_opset
-        """Whether rules may build ops of a newer opset, to which the caller then raises."""
-        self.opset_needed = 0
-        self.facts = Facts()
-        self.memo: dict[object, Any] = {}
+    facts: Facts = field(default_factory=Facts)
+    memo: dict[object, Any] = field(default_factory=dict)
+    may_raise_opset: bool = False
+    """Whether rules may build ops of a newer opset, to which the caller then raises."""
+    opset_needed: int = 0
+    has_doubts: bool = False
+    """Whether a rule would have done more if axes of one name were known to be equal."""
 
 
 @dataclass(frozen=True)

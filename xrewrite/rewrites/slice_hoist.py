@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from xrewrite.analysis.shapes.computing import reduced_axes
 from xrewrite.analysis import dims
 from xrewrite.analysis.axes import operand_axes
 from xrewrite.analysis.dims import Dim
+from xrewrite.analysis.shapes.computing import reduced_axes
 from xrewrite.analysis.shapes.rules import axis_in
 from xrewrite.analysis.uses import only_reader, readers
 from xrewrite.dialects.onnx import families, ops
@@ -20,9 +22,11 @@ from xrewrite.dialects.onnx.undecided import UndecidedError
 from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.profit import Trial
-from xrewrite.rewrites.rules import Declined, Outcome, RulePass, rule
+from xrewrite.rewrites.rules import Declined, Outcome, RulePass, RuleSet, rule
+from xrewrite.rewrites.settings import settings_of
 from xrewrite.rewrites.simplify.layout import shaped
 from xrewrite.rewrites.simplify.slices import only_cut
+from xrewrite.rewrites.ties import run_with_ties
 
 _MAX_READERS = 64
 _POOLS = families.Pooling | families.GlobalPooling
@@ -74,7 +78,9 @@ def _operand_axes(op: OnnxOp, axis: int, editor: Editor) -> dict[int, int] | Non
         return None
     if any(producer(value, ops.DequantizeLinearOp) for value in op.operands):
         return None
-    found = operand_axes(op, axis, editor.facts) or {}
+    if (found := operand_axes(op, axis, editor.facts)) is None:
+        editor.doubt(*zip(dims.broadcast_parts(editor.facts.known.shape(op.output)[axis])))
+        return None
     return found if 0 in found or (found and isinstance(op, _SELECTS_FROM_ANY_OPERAND)) else None
 
 
@@ -161,3 +167,6 @@ class SliceHoistPass(RulePass):
 
     name = "slice-hoist"
     rules = (hoist_slice,)
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        run_with_ties(RuleSet(self.rules), op, settings_of(ctx))

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from xrewrite.dialects.onnx.elements import FLOAT
 from xrewrite.analysis import dims
 from xrewrite.analysis.idioms import Norm, idiom_at, nan_guard
 from xrewrite.analysis.ranges.interval import ANYTHING, ZERO, Range, product, within
@@ -16,6 +15,7 @@ from xrewrite.analysis.shapes.computing import reduced_axes
 from xrewrite.analysis.shapes.rules import axis_in
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
+from xrewrite.dialects.onnx.elements import FLOAT
 from xrewrite.dialects.onnx.structure import ConstantOfShapeOp, IfOp, yielded
 from xrewrite.dialects.onnx.table import OpTable
 from xrewrite.dialects.onnx.undecided import require

@@ -1,6 +1,5 @@
 """The shape of a Concat."""
 
-from xrewrite.dialects.onnx.undecided import NotKnownError
 from xrewrite.analysis import dims
 from xrewrite.analysis.dims import Shape
 from xrewrite.analysis.fact import Entries
@@ -10,6 +9,7 @@ from xrewrite.analysis.shapes.rules import (
     shape_rule,
 )
 from xrewrite.dialects.onnx import ops
+from xrewrite.dialects.onnx.undecided import NotKnownError
 from xrewrite.dialects.xrw import FusedConcatOp
 
 
@@ -26,13 +26,18 @@ def _fused_concat(op: FusedConcatOp, known: Known) -> Entries:
     )
 
 
+def filled(shapes: list[Shape], axis: int) -> list[Shape]:
+    """Those of the inputs that are sure to add to the joined axis."""
+    return [shape for shape in shapes if shape and dims.low(shape[axis % len(shape)]) > 0]
+
+
 def _joined(shapes: list[Shape], axis: int) -> Shape:
     if not shapes or len(set(map(len, shapes))) > 1 or not -len(shapes[0]) <= axis < len(shapes[0]):
         raise NotKnownError
     axis = axis_in(axis, len(shapes[0]))
     # onnxruntime skips an empty input without looking at its other dimensions.
-    if filled := [shape for shape in shapes if dims.low(shape[axis]) > 0]:
-        common = [next((d for d in column if type(d) is int), column[0]) for column in zip(*filled)]
+    if deciding := filled(shapes, axis):
+        common = [next((d for d in each if type(d) is int), each[0]) for each in zip(*deciding)]
     else:
         common = [*shapes[0][:axis], 0, *shapes[0][axis + 1 :]]
         for shape in shapes[1:]:

@@ -1,7 +1,7 @@
 """The shape of a Reshape."""
 
 from xrewrite.analysis import dims
-from xrewrite.analysis.dims import Dim, Expr, Shape, low, product
+from xrewrite.analysis.dims import Dim, Shape, low, product
 from xrewrite.analysis.fact import Entries
 from xrewrite.analysis.shapes.rules import (
     Known,
@@ -38,18 +38,3 @@ def reshaped(shape: Shape | None, target: Entries, allowzero: bool) -> Entries:
         if rest != 0 and (low(rest) > 0 or -1 in target):
             result[result.index(None)] = size // rest
     return tuple(result)
-
-
-def never_zero(op: ops.ReshapeOp, shape: Shape | None, target: Entries, result: Shape) -> set[str]:
-    """The named dimensions at whose size 0 this Reshape fails."""
-    if op.allowzero or shape is None:
-        return set()
-    # A 0 leaves -1 undecided; and past the input's rank it has nothing to copy.
-    sizes = [dim for dim, given in zip(result, target) if given != -1] if -1 in target else []
-    products = [
-        d for d in (*sizes, *target[len(shape) :]) if isinstance(d, Expr) and len(d.terms) == 1
-    ]
-    atoms = (atom for dim in products for monomial in dim.terms for atom in monomial)
-    # What broadcasts with 0 gives 0.
-    parts = (dims.as_atom(part) for atom in atoms for part in dims.broadcast_parts(dims.of_atom(atom)))
-    return {str(atom) for atom in parts if atom and atom.kind == "symbol" and atom.low == 0}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, ModuleOp, SymbolRefAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Block, BlockArgument, Operation
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, Use
 
 from xrewrite.dialects.onnx import labels
 from xrewrite.dialects.onnx.attributes import to_python
@@ -64,11 +64,11 @@ def input_info(argument: BlockArgument) -> ValueInfo:
     )
 
 
-def output_info(block: Block, index: int) -> ValueInfo:
-    """The name aside, what `signature_of` says of one output of a function."""
-    holder = block.parent_op()
+def output_type(use: Use) -> Attribute | None:
+    """What a function declares of the output that its terminator reads there."""
+    holder = use.operation.parent_op()
     types = holder.function_type.outputs.data if isinstance(holder, FuncOp) else ()
-    return ValueInfo(type=types[index] if index < len(types) else None)
+    return types[use.index] if use.index < len(types) else None
 
 
 def _read(attrs: ArrayAttr[DictionaryAttr] | None, types: Sequence[Attribute]) -> list[ValueInfo]:

@@ -64,7 +64,9 @@ def _of_one_batch(operands: Operands, editor: Editor) -> Operands:
     return Operands(query, key, value, mask)
 
 
-def _unless_empty(kernel: SSAValue, query: SSAValue, value: SSAValue | None, editor: Editor) -> SSAValue:
+def _unless_empty(
+    kernel: SSAValue, query: SSAValue, value: SSAValue | None, editor: Editor
+) -> SSAValue:
     """`kernel`, moved into an If: onnxruntime's Attention refuses an empty tensor.
 
     Give the `value` if it may be empty where the query isn't. The result is then all zeros.

@@ -89,10 +89,15 @@ def cheapest_form(op: AttentionOp, old: OnnxOp, editor: Editor) -> Form:
     return editor.memo[key]
 
 
+def kind_of(values: Sequence[SSAValue], editor: Editor) -> Hashable:
+    """Of the query, key, value and output. Batches that may differ cost a copy each."""
+    return likeness(values[:3], editor), len({editor.facts.known.shape(x)[0] for x in values})
+
+
 def _kind(op: AttentionOp, old: OnnxOp, editor: Editor) -> Hashable:
     is_merged = heads.merging_reader(old.output, editor) is not None
     return (
-        likeness(op.operands[:3], editor),
+        kind_of([*op.operands[:3], old.output], editor),
         op.mask,
         frozenset(op.properties.items()),
         len(op.results),

@@ -5,19 +5,18 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
-from xrewrite.rewrites.rules import run_in_turn
-from xrewrite.rewrites.simplify.ties import TIES
 from xrewrite.analysis.attention import Attention, NotAttentionError, attention_at
 from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.elements import BFLOAT16
 from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.attention import importing
-from xrewrite.rewrites.attention.lowering import PLAIN, cheapest_form, replacements
+from xrewrite.rewrites.attention.lowering import PLAIN, cheapest_form, kind_of, replacements
 from xrewrite.rewrites.attention.recognizing import build_attention, masking_of, replace_attention
 from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.profit import Trial, likeness, released, unless_rejected
-from xrewrite.rewrites.rules import Declined, Done, Outcome, RulePass, RuleSet, rule
+from xrewrite.rewrites.profit import Trial, released, unless_rejected
+from xrewrite.rewrites.rules import Declined, Done, Outcome, RulePass, RuleSet, rule, sharing_facts
 from xrewrite.rewrites.settings import settings_of
+from xrewrite.rewrites.ties import run_with_ties, tie_where_it_pays
 
 
 def _found(op: ops.MatMulOp, editor: Editor) -> Attention | None:
@@ -51,10 +50,13 @@ def faster_attention(op: ops.MatMulOp, editor: Editor) -> Outcome:
             return Declined("no kernel takes bfloat16")
         if found.returns_weights or found.regroups:
             return Declined("no kernel returns weights or reshapes its scores")
-        operands = likeness([*found.scores.operands, op.y], editor)
+        operands = kind_of([*found.scores.operands, op.y, op.output], editor)
         masks = tuple(term.mask for term in found.masks)
-        spelling = masks, found.scale, masking_of(found, editor), editor.opset
-        return unless_rejected((operands, spelling), editor, lambda: _try_forms(found, editor))
+        spelling = masks, found.scale, found.has_nan_guard, masking_of(found, editor), editor.opset
+        outcome = unless_rejected((operands, spelling), editor, lambda: _try_forms(found, editor))
+        if isinstance(outcome, Declined):
+            editor.doubt(*(editor.facts.known.shape(x)[:1] for x in (*found.scores.operands, op.y)))
+        return outcome
     except NotAttentionError as error:
         return Declined(str(error))
 
@@ -99,7 +101,9 @@ class AttentionFusePass(RulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         rules = [faster_attention] if self.only_if_faster else [fuse_attention, *importing.RULES]
-        run_in_turn([TIES, RuleSet(rules)], op, settings_of(ctx), settled=True)
+        with sharing_facts(settings_of(ctx), op, settled=True) as settings:
+            tie_where_it_pays(op, settings)
+            run_with_ties(RuleSet(rules), op, settings)
 
 
 @dataclass(frozen=True)

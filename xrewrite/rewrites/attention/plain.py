@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import SSAValue
 
-from xrewrite.dialects.onnx.base import producer
-from xrewrite.dialects.onnx.ops import TransposeOp
 from xrewrite.analysis.dims import Dim
+from xrewrite.dialects.onnx.base import producer
 from xrewrite.dialects.onnx.elements import BOOL, FLOAT, Element
+from xrewrite.dialects.onnx.ops import TransposeOp
 from xrewrite.dialects.onnx.undecided import NotKnownError
 from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.attention import masking

@@ -2,13 +2,14 @@
 
 import functools
 import math
-from typing import NamedTuple
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from xrewrite.analysis import dims
+from xrewrite.analysis import scores as proofs
 from xrewrite.analysis.attention import (
     Attention,
     NotAttentionError,
@@ -16,7 +17,6 @@ from xrewrite.analysis.attention import (
     scale_of,
 )
 from xrewrite.analysis.dims import Shape
-from xrewrite.analysis import scores as proofs
 from xrewrite.analysis.shapes.computing import swap_last
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
@@ -57,7 +57,7 @@ def masking_of(found: Attention, editor: Editor) -> Masking:
 
 def build_attention(found: Attention, editor: Editor) -> tuple[AttentionOp, list[SSAValue]]:
     """The op, and its results in the shapes of the output and the weights that it stands for."""
-    facts, known = editor.facts, editor.facts.known
+    known = editor.facts.known
     scores, output = found.scores, found.output
     if any(producer(v, ops.DequantizeLinearOp) for op in (scores, output) for v in op.operands):
         raise NotAttentionError("its products are quantized")

@@ -9,7 +9,7 @@ from xdsl.passes import ModulePass
 
 from xrewrite.rewrites.concat_fuse import batching, fusion, lookups, pieces, products
 from xrewrite.rewrites.concat_fuse.fusion import Policy
-from xrewrite.rewrites.rules import RuleSet
+from xrewrite.rewrites.rules import RuleSet, sharing_facts
 from xrewrite.rewrites.settings import settings_of
 from xrewrite.rewrites.simplify import no_ops, slices
 
@@ -41,7 +41,8 @@ class ConcatFusePass(ModulePass):
         settings = settings_of(ctx)
         if self.fused_kernels is not None:
             settings = dataclasses.replace(settings, fused_kernels=self.fused_kernels)
-        RULES.run(op, settings)
-        LAST_RULES.run(op, settings)
-        if settings.fused_kernels or self.policy != "cost":
-            RuleSet([fusion.fusing(self.policy)]).run(op, settings)
+        with sharing_facts(settings, op, settled=True) as shared:
+            RULES.run(op, shared)
+            LAST_RULES.run(op, shared)
+            if settings.fused_kernels or self.policy != "cost":
+                RuleSet([fusion.fusing(self.policy)]).run(op, shared)

@@ -10,7 +10,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 
-from xrewrite.rewrites.declarations import correct_declarations
 from xrewrite.analysis import dims, factors, idioms
 from xrewrite.analysis.dims import Dim
 from xrewrite.analysis.fact import MAX_EVALUATED
@@ -22,11 +21,11 @@ from xrewrite.dialects.onnx.elements import BFLOAT16, Element
 from xrewrite.dialects.onnx.graphs import all_ops
 from xrewrite.dialects.onnx.tensors import LARGE_BYTES, Splat, Tensor, tensor_of
 from xrewrite.dialects.onnx.undecided import UndecidedError
-from xrewrite.rewrites.editor import ENDS_IN_A_STEP, Editor
-from xrewrite.rewrites.rules import Declined, Done, editor_for
+from xrewrite.rewrites.editor import Editor
+from xrewrite.rewrites.rules import Declined, Done, editor_for, sharing_facts
 from xrewrite.rewrites.scale_fold import limits
 from xrewrite.rewrites.scale_fold.search import Plan, Search
-from xrewrite.rewrites.settings import settings_of
+from xrewrite.rewrites.settings import Journal, settings_of
 
 _MAX_ROUNDS = 4
 
@@ -38,28 +37,28 @@ class ScaleFoldPass(ModulePass):
     name = "scale-fold"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        settings = settings_of(ctx)
-        scales = [s for s in all_ops(op) if isinstance(s, ops.MulOp | ops.DivOp)]
-        if not scales:
-            return
-        folder, changes = _Folder(op, editor_for(op, settings)), settings.journal.changes
+        if scales := [s for s in all_ops(op) if isinstance(s, ops.MulOp | ops.DivOp)]:
+            with sharing_facts(settings_of(ctx), op) as settings:
+                self._fold(scales, _Folder(op, editor_for(op, settings)), settings.journal)
+
+    def _fold(
+        self, scales: list[ops.MulOp | ops.DivOp], folder: "_Folder", journal: Journal
+    ) -> None:
         # Folding one scale can clear the way for another.
         for _ in range(_MAX_ROUNDS):
             left = []
             for scale in scales:
                 match folder.fold(scale) if scale.parent else None:
                     case Done(detail):
-                        settings.journal.applied(self.name, scale, detail)
+                        journal.applied(self.name, scale, detail)
                     case Declined(reason):
-                        settings.journal.declined(self.name, scale, reason)
+                        journal.declined(self.name, scale, reason)
                         left.append(scale)
                     case None:
                         pass
             if not folder.take_progress():
                 break
             scales = left
-        if settings.workings is None and settings.journal.changes != changes:
-            correct_declarations(op, folder.facts)
 
 
 class _Folder:
@@ -70,8 +69,8 @@ class _Folder:
         for op in all_ops(module):
             if editor.settings.keeps(op):
                 fixed[op] = "it is to be kept"
-            elif isinstance(op, OnnxOp) and any(map(self.facts.keeps_bits, op.results)):
-                fixed[op] = ENDS_IN_A_STEP
+            elif op.results and (reason := editor.why_not_round(op.results[0])):
+                fixed[op] = reason
             if idiom := idioms.idiom_at(op, self.facts):
                 reason = f"it is part of a {idiom.name}, which runtimes fuse"
                 fixed |= dict.fromkeys(idiom.ops, reason)
@@ -86,6 +85,8 @@ class _Folder:
 
     def fold(self, op: ops.MulOp | ops.DivOp) -> Done | Declined | None:
         """None if `op` is not a scale."""
+        if self.facts.is_malformed(op):
+            return None
         tensors = [self.facts.tensor(value) for value in op.operands]
         sizes = [np.inf if t is None else 1 if isinstance(t, Splat) else t.size for t in tensors]
         index = int(sizes[1] <= sizes[0] or (isinstance(op, ops.DivOp) and tensors[1] is not None))

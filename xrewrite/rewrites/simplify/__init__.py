@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
-from xrewrite.rewrites.rules import RulePass, RuleSet, run_in_turn
+from xrewrite.rewrites.rules import RulePass, RuleSet, sharing_facts
 from xrewrite.rewrites.settings import settings_of
-from xrewrite.rewrites.simplify.ties import TIES
 from xrewrite.rewrites.simplify import (
     affine,
     constants,
@@ -18,6 +17,7 @@ from xrewrite.rewrites.simplify import (
     shape_values,
     slices,
 )
+from xrewrite.rewrites.ties import tie_axes, tie_where_it_pays
 
 RULES = RuleSet(
     [
@@ -44,7 +44,9 @@ class SimplifyPass(RulePass):
     """Fold constants, and remove shape arithmetic, duplicates and no-ops."""
 
     name = "simplify"
-    rules = (*TIES.rules, *RULES.rules)
+    rules = (tie_axes, *RULES.rules)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        run_in_turn([TIES, RULES], op, settings_of(ctx))
+        with sharing_facts(settings_of(ctx), op) as settings:
+            tie_where_it_pays(op, settings)
+            RULES.run(op, settings)

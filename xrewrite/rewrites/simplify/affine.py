@@ -148,7 +148,7 @@ def transpose_into_gemm(op: ops.GemmOp, editor: Editor) -> Outcome:
     return None
 
 
-@rule(ops.ConvOp)
+@rule(ops.ConvOp, rounds=True)
 def pad_into_conv(op: ops.ConvOp, editor: Editor) -> Outcome:
     """Conv(Pad(x, zeros)) -> Conv<pads>(x)"""
     pad = producer(op.x, ops.PadOp)

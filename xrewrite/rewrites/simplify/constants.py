@@ -117,11 +117,13 @@ def known_branch(op: IfOp, editor: Editor) -> Outcome:
     if any(map(editor.settings.keeps, dropped.walk())):
         return Declined("the other branch has a node that is to be kept")
     values = yielded(taken.block)
-    for inner in list(taken.block.ops)[:-1]:
-        if not editor.settings.keeps(inner):
-            inner.attributes.pop(labels.RESULTS, None)  # other subgraphs may use the same names
+    moved = list(taken.block.ops)[:-1]
+    for inner in moved:
         editor.changes.move(inner, InsertPoint.before(op))
     editor.replace(op, values)
+    for inner in moved:
+        if not editor.settings.keeps(inner):
+            inner.attributes.pop(labels.RESULTS, None)  # other subgraphs may use the same names
     return Done()
 
 

@@ -2,17 +2,16 @@
 
 from xdsl.ir import Operation, SSAValue
 
-from xrewrite.rewrites.declarations import misleads
-from xrewrite.rewrites.rules import Declined
-from xrewrite.dialects.onnx.structure import ReturnOp
-from xrewrite.dialects.onnx.graphs import output_info
 from xrewrite.analysis.idioms import orders
 from xrewrite.analysis.shapes.moving import cuts_of
 from xrewrite.analysis.uses import is_output
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
+from xrewrite.dialects.onnx.graphs import output_type
+from xrewrite.dialects.onnx.structure import ReturnOp
+from xrewrite.rewrites.declarations import misleads
 from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.rules import Outcome, rule
+from xrewrite.rewrites.rules import Declined, Outcome, rule
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": 1, "Or": 0, "Xor": 0}
 
@@ -31,10 +30,9 @@ def identity(op: ops.IdentityOp, editor: Editor) -> Outcome:
         not has_free_name or is_output(op.x) or editor.settings.keeps(owner)
     ):
         return None
-    for use in op.output.uses:
-        if isinstance(end := use.operation, ReturnOp) and end.parent:
-            if misleads(output_info(end.parent, use.index), op.x, editor.facts):
-                return Declined("other nodes would see the shape that the output declares")
+    returns = (use for use in op.output.uses if isinstance(use.operation, ReturnOp))
+    if any(misleads(output_type(use), op.x, editor.facts) for use in returns):
+        return Declined("other nodes would see the shape that the output declares")
     return op.x
 
 

@@ -1,0 +1,173 @@
+"""Making axes of one name equal, by a check in the graph, where rewrites depend on that."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import cast
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from xrewrite.analysis import dims
+from xrewrite.analysis.facts import Facts
+from xrewrite.analysis.meetings import with_combined_namesakes
+from xrewrite.analysis.namesakes import CHECK_NAME, Axis, representatives
+from xrewrite.analysis.shapes.joining import filled
+from xrewrite.analysis.uses import is_output, readers
+from xrewrite.analysis.value_types import type_of
+from xrewrite.dialects.onnx import graphs, labels, ops
+from xrewrite.dialects.onnx.labels import Label, ValueInfo
+from xrewrite.dialects.onnx.structure import ConstantOp, ReturnOp
+from xrewrite.rewrites.editor import Editor
+from xrewrite.rewrites.rules import (
+    Declined,
+    Done,
+    Outcome,
+    RuleSet,
+    editor_for,
+    rule,
+    sharing_facts,
+)
+from xrewrite.rewrites.settings import Settings
+
+_WORTHWHILE = 3
+"""For fewer ops, such as those of one attention's query, key and value, no check is made."""
+_MANY_INPUTS = 16
+_TILED = ("bool", "float32", "float64", "int32", "int64", "uint8")
+"""The types for which runtimes have a Tile."""
+
+
+@rule(ReturnOp)
+def tie_axes(op: ReturnOp, editor: Editor) -> Outcome:
+    """Input axes of one name that the graph combines -> a check that they are equal, if sizes
+    such as the number of heads are in doubt without it"""
+    block, facts = op.parent, editor.facts
+    if block is None or not isinstance(function := block.parent_op(), FuncOp):
+        return None
+    if not _has_namesakes(block, facts):
+        return None
+    facts.settle(function)
+    if (doubts := _doubts(block, facts)) < _WORTHWHILE:
+        return None
+    pairs, tied = with_combined_namesakes(block, facts)
+    if doubts - _doubts(block, tied) < _WORTHWHILE:
+        return Declined("sizes depend on axes of one name, but the graph doesn't combine those")
+    if (carrier := _carrier(_inputs_of(pairs, block), facts)) is None:
+        return Declined("no input has a type that can pass through the check")
+    return _check(pairs, carrier, editor)
+
+
+def tie_where_it_pays(module: ModuleOp, settings: Settings) -> None:
+    RuleSet([tie_axes]).run(module, settings)
+
+
+def run_with_ties(rules: RuleSet, module: ModuleOp, settings: Settings) -> None:
+    """Apply the rules. If they doubted that some axes are equal, try again as if those were."""
+    with sharing_facts(settings, module) as shared:
+        rules.run(module, shared)
+        editor = editor_for(module, shared)
+        workings = editor.workings
+        has_doubts, workings.has_doubts = workings.has_doubts, False
+        if not has_doubts or tie_axes.name in settings.skip or not (end := _only_return(module)):
+            return
+        block = cast(Block, end.parent)
+        pairs, tied = with_combined_namesakes(block, editor.facts)
+        if not (carrier := _carrier(_inputs_of(pairs, block), editor.facts)):
+            return
+        supposing = replace(workings, facts=tied, memo={})
+        if rules.run(module, replace(settings, workings=supposing)):
+            workings.opset_needed = supposing.opset_needed
+            editor.facts.reset()
+            editor.at(end)
+            replace(tie_axes, function=lambda *_: _check(pairs, carrier, editor)).apply(end, editor)
+
+
+def _only_return(module: ModuleOp) -> ReturnOp | None:
+    """Of the one function with named axes, as a model has."""
+    models = [f for f in graphs.functions(module) if graphs.FUNCTION not in f.attributes]
+    end = models[0].body.blocks[0].last_op if len(models) == 1 else None
+    return end if isinstance(end, ReturnOp) else None
+
+
+def _inputs_of(pairs: Collection[tuple[Axis, Axis]], block: Block) -> list[SSAValue]:
+    return [block.args[index] for index in sorted({index for pair in pairs for index, _ in pair})]
+
+
+def _check(pairs: Collection[tuple[Axis, Axis]], carrier: SSAValue, editor: Editor) -> Done:
+    inputs = _inputs_of(pairs, block := cast(Block, carrier.owner))
+    ties = {axis: first for axis, first in sorted(representatives(pairs).items()) if axis != first}
+    names = {str(dims.by_name(editor.facts.known.shape(block.args[i])[axis])) for i, axis in ties}
+    _insert_check(ties, inputs, carrier, block, editor)
+    editor.facts.reset()
+    return Done(f"a run now fails unless each of {', '.join(sorted(names))} is one size")
+
+
+def _has_namesakes(block: Block, facts: Facts) -> bool:
+    return any(dims.by_name(dim) != dim for x in block.args for dim in facts.shape(x) or ())
+
+
+def _doubts(block: Block, facts: Facts) -> int:
+    """How many ops have sizes that would be much plainer if names could be trusted."""
+    kinds = _has_lost_a_number, _sums_namesakes, _joined_namesakes
+    return sum(doubts(op, facts) for op in block.ops for doubts in kinds)
+
+
+def _joined_namesakes(op: Operation, facts: Facts) -> int:
+    """Inputs of a Concat can be computed together only if they have one shape."""
+    if type(op) is not ops.ConcatOp or len(op.operands) < _MANY_INPUTS:
+        return 0
+    shapes = set(filled([facts.shape(value) or () for value in op.operands], op.axis))
+    return len(shapes) - len({tuple(map(dims.by_name, shape)) for shape in shapes})
+
+
+def _has_lost_a_number(op: Operation, facts: Facts) -> bool:
+    shape = facts.shape(op.output) if type(op) is ops.ReshapeOp else None
+    return any(type(dim) is not int and type(dims.by_name(dim)) is int for dim in shape or ())
+
+
+def _sums_namesakes(op: Operation, facts: Facts) -> bool:
+    """As the weights and the values of an attention do, where each cache has its own length."""
+    if type(op) is not ops.MatMulOp or not (x := facts.shape(op.x)) or not (y := facts.shape(op.y)):
+        return False
+    is_unrelated = {*dims.broadcast_parts(x[-1])}.isdisjoint(dims.broadcast_parts(y[-2:][0]))
+    return is_unrelated and dims.by_name(x[-1]) == dims.by_name(y[-2:][0])
+
+
+def _carrier(inputs: Collection[SSAValue], facts: Facts) -> SSAValue | None:
+    """The input that is to pass through the check, which copies it: a mask rather than a cache."""
+    typed = (x for x in inputs if (element := facts.element(x)) and element.name in _TILED)
+    candidates = [x for x in typed if any(readers(x)) and not is_output(x)]
+    return min(reversed(candidates), key=lambda x: facts.rank(x) or 0, default=None)
+
+
+def _insert_check(
+    ties: dict[Axis, Axis],
+    inputs: Sequence[SSAValue],
+    carrier: SSAValue,
+    block: Block,
+    editor: Editor,
+) -> None:
+    known, build = editor.facts.known, editor.build
+    axes = [(block.args.index(x), axis) for x in inputs for axis in range(len(known.shape(x)))]
+    position = {axis: index for index, axis in enumerate(axes)}
+    uses, rank = list(readers(carrier)), len(known.shape(carrier))
+    editor.after(carrier, block)
+    sizes = build("Concat", *(build("Shape", x) for x in inputs), axis=0)
+    sides = (
+        build("Gather", sizes, editor.ints([position[axis] for axis in side]))
+        for side in (ties.keys(), ties.values())
+    )
+    gap = build("ReduceSum", build("Abs", build("Sub", *sides)))
+    repeats = build("Reshape", editor.ints([1] * rank), build("Add", gap, editor.ints([rank])))
+    checked = build("Tile", carrier, repeats)
+    for op in editor.built:
+        if type(op) is not ConstantOp:
+            op.attributes[labels.NODE_NAME] = Label(f"{CHECK_NAME}{op.op_type}")
+    # A runtime infers no shape for the Tile, and would then know none for what follows.
+    declared = graphs.signature_of(block).inputs[block.args.index(carrier)]
+    info = ValueInfo(f"{declared.name}_checked", type_of(known.fact(carrier)), declared.dim_names)
+    editor.built[-1].attributes[labels.RESULTS] = Label((info,))
+    for use in uses:
+        operands = list(use.operation.operands)
+        operands[use.index] = checked
+        editor.changes.set_operands(use.operation, operands)
