@@ -17,7 +17,7 @@ from xrewrite.dialects.onnx.catalog import first_opset
 from xrewrite.dialects.onnx.structure import ConstantOp, ReturnOp, yielded
 from xrewrite.dialects.onnx.tensors import Splat
 from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.opsets import SPELLING_RULES
+from xrewrite.rewrites.respelling import SPELLING_RULES
 from xrewrite.rewrites.rules import Outcome, RuleSet, rule
 from xrewrite.rewrites.settings import Settings
 

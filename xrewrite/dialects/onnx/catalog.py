@@ -146,9 +146,11 @@ ALL_OPS = [
     _respell("BatchNormalization", "BatchNormalizationInferenceMode"),
 ]
 
-
-def has_old_spellings(op_type: str) -> bool:
-    return op_type in _VERSIONS
+FLATTENING_SPELLINGS = {
+    op_type: _respell(op_type, f"{op_type}V11", range(1, 13))
+    for op_type in ("Hardmax", "LogSoftmax")
+}
+"""As `SoftmaxV11`. onnx-mlir lacks them, so they exist only while an opset is being raised."""
 
 
 def op_class(op_type: str, opset: int) -> type[OnnxOp]:
@@ -159,7 +161,7 @@ def op_class(op_type: str, opset: int) -> type[OnnxOp]:
     return BY_OP_TYPE[op_type]
 
 
-_FIRST_OPSETS = {
+FIRST_OPSETS = {
     op_type: opset
     for opset, op_types in {
         7: "Acos Asin Atan Cos Multinomial Sin Tan",
@@ -204,4 +206,4 @@ def first_opset(op: OnnxOp) -> int:
         return 14
     if isinstance(op, ops.ShapeOp) and ("start" in op.properties or "end" in op.properties):
         return 15
-    return _FIRST_OPSETS.get(op.op_type, 1)
+    return FIRST_OPSETS.get(op.op_type, 1)
