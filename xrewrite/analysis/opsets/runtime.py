@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from xrewrite.analysis import dims
 from xrewrite.analysis.facts import Facts
@@ -73,9 +73,9 @@ def _misread_slice(op: ops.SliceOp, own: int, facts: Facts) -> Iterator[Obstacle
     """In opset 10 a sliced axis is inferred to keep its symbolic size, and buffers go by that."""
     if own >= 10:
         return
-    shape = facts.shape(op.x)
+    shape = facts.shape(op.x) or ()
     axes = op.axes_attribute or range(len(op.starts_attribute or ()))
-    if shape is None or dims.static(shape[axis] for axis in axes if abs(axis) < len(shape)) is None:
+    if not all(-len(shape) <= axis < len(shape) and type(shape[axis]) is int for axis in axes):
         yield Obstacle(range(10, 11), "onnxruntime would infer a wrong size for its result")
 
 
@@ -92,13 +92,15 @@ def _norm_of_mixed_types(op: ops.AddOp, own: int, facts: Facts) -> Iterator[Obst
     """
     if own >= 17:
         return
+    reason = "onnxruntime would fuse the norm that it ends with mixed element types"
     for centering, division, gain in _norms_ending_in(op):
         is_cast = any(_operands_from(division, ops.CastOp)) or any(_operands_from(gain, ops.CastOp))
         result = facts.element(op.output)
         elements = _input_elements(centering, facts)
         if elements != {result} and (is_cast or facts.element(centering.x) is not None):
-            reason = "onnxruntime would fuse the norm that it ends with mixed element types"
             yield Obstacle(since(17), reason)
+        elif isinstance(block := centering.x.owner, Block) and _is_local_function(block):
+            yield Obstacle(since(17), reason, is_refused=False)  # a caller may have the Cast
 
 
 def _norms_ending_in(bias: ops.AddOp) -> Iterator[tuple[ops.SubOp, ops.DivOp, ops.MulOp]]:
@@ -138,6 +140,11 @@ def _input_elements(centering: ops.SubOp, facts: Facts) -> set[Element | None]:
     return {element}
 
 
+def _is_local_function(block: Block) -> bool:
+    holder = block.parent_op()
+    return holder is not None and graphs.FUNCTION in holder.attributes
+
+
 # The propagation of quantization
 
 _MOVES_OR_VANISHES = (families.Movement, ops.MaxPoolOp, ops.CastOp, ops.CastLikeOp, ops.DropoutOp)
@@ -150,12 +157,18 @@ def _propagated(op: ops.DequantizeLinearOp, own: int, facts: Facts) -> Iterator[
     From opset 21 it states the type in the QuantizeLinear that it adds. That fails for int32,
     and for int8, which it goes on to turn into uint8.
     """
-    if own >= 21 or producer(op.x, ConstantOp):
+    if own >= 21:
         return
     element, scale = facts.element(op.x), facts.shape(op.scale)
     if element is not None and element.kind != "int":
         return
     if scale is not None and dims.low(dims.product(scale)) > 1:
+        return
+    if producer(op.x, ConstantOp):
+        # The stated type lets it fold a Transpose of weights, and run their MatMul in 8 bits.
+        is_transposed = any(isinstance(use.operation, ops.TransposeOp) for use in op.output.uses)
+        if is_transposed and op.zero_point is None:
+            yield Obstacle(since(21), "onnxruntime would fuse its weights into a coarser product")
         return
     # Without such a reader the model loads, but a later rewrite may give it one.
     is_exposed = any(_may_be_requantized(use.operation, facts) for use in readers(op.output))
