@@ -48,10 +48,10 @@ def image(opset, body, constants="", element="float"):
     return Case(opset, body, f"{element}[1,2,4,4]", f"{element}[?,?,?,?]", constants)
 
 
-def unknown_type(opset, body):
+def unknown_type(opset, body, element="float"):
     """`a` is of a type that we can't tell."""
     body = f"a = ai.onnx.ml.ArrayFeatureExtractor(x, i) {body} y = Neg(b)"
-    return Case(opset, body, "float[2,4]", "float[?,?]", "int64[2] i = {0, 2}")
+    return Case(opset, body, f"{element}[2,4]", f"{element}[?,?]", "int64[2] i = {0, 2}")
 
 
 def quantized(body, element="int8", scale="float s = {0.02}", zeros="{3}"):
@@ -87,7 +87,7 @@ SCALES = "float[0] e = {}, float[4] s = {1, 1, 2, 2}"
 BY_REFERENCE = "f <a> (x) => (y) { y = LogSoftmax<axis : int = @a>(x) }"
 
 RESPELLED = {
-    **{op: Case(11, f"y = {op}(x)") for op in ("Softmax", "LogSoftmax", "Hardmax")},
+    **{op: Case(11, f"y = {op}(x)", "float[A,B,C]") for op in ("Softmax", "LogSoftmax", "Hardmax")},
     **{
         f"Reduce{kind}": Case(11, f"a = Exp(x) y = Reduce{kind}<axes = [2]>(a)")
         for kind in REDUCTIONS.split()
@@ -99,7 +99,7 @@ RESPELLED = {
     "scatter": Case(10, "i = ArgMax<axis = 2>(x) u = Cast<to = 1>(i) y = Scatter<axis=2>(x, i, u)"),
     "dropout": Case(7, "y, mask = Dropout<ratio = 0.5>(x)"),
     "pad": of_type("double", 10, "y = Pad<pads = [0, 0, 1, 0, 0, 1], value = 0.1>(x)"),
-    "pad-by-zero": unknown_type(10, "b = Pad<pads = [0, 1, 0, 1], value = 0.0>(a)"),
+    "pad-by-zero": unknown_type(10, "b = Pad<pads = [0, 1, 0, 1], value = 0.0>(a)", "double"),
     "pad-by-edge": unknown_type(10, 'b = Pad<pads = [0, 1, 0, 1], mode = "edge", value = 1.0>(a)'),
     "clip": Case(10, "y = Clip<min = 0.5>(x)"),
     "half-clip-of-infinity": of_type(
