@@ -69,7 +69,7 @@ class LegalizePass(ModulePass):
             needs = [_needed_opset(inner) for inner in op.walk() if isinstance(inner, OnnxOp)]
             opset = from_python(max([DEFAULT_OPSET, *needs]))
             op.attributes[OPSETS] = DictionaryAttr({"": opset})
-        RULES.run(op, Settings())
+        RULES.run(op, Settings(is_mandatory=True))
         if handwritten:
             _rank_outputs(op)
 

@@ -46,7 +46,7 @@ class LowerXrwPass(RulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if any(isinstance(inner, XrwOp) for inner in op.walk()):
-            settings = dataclasses.replace(settings_of(ctx), skip=frozenset(), keep=frozenset())
+            settings = dataclasses.replace(settings_of(ctx), is_mandatory=True)
             RuleSet(self.rules).run(op, settings, settled=True)
         for inner in op.walk():
             if isinstance(inner, XrwOp):

@@ -37,9 +37,8 @@ def raise_opset(module: ModuleOp, opset: int, settings: Settings) -> None:
         raise PassFailedException(
             f"the model has opset {current}, and can go up to {KNOWN_OPSETS[-1]} but not to {opset}"
         )
-    # Each op is respelled, whatever the user would rather keep or skip.
     journal = settings.journal
-    settings = dataclasses.replace(settings, skip=frozenset(), keep=frozenset(), journal=Journal())
+    settings = dataclasses.replace(settings, is_mandatory=True, journal=Journal())
     editor = editor_for(module, settings)
     if reason := why_not_raise(module, opset, editor.facts):
         raise PassFailedException(reason)

@@ -128,11 +128,12 @@ class RuleSet(RewritePattern):
     def _apply_first(self, op: Any, editor: Editor) -> Rule | None:
         settings = editor.settings
         if (rules := self._rules_for(type(op))) and not settings.keeps(op):
-            if editor.facts.is_malformed(op):
+            if not settings.is_mandatory and editor.facts.is_malformed(op):
                 return None
             for rule in rules:
                 editor.at(op)
-                if rule.name not in settings.skip and rule.apply(op, editor):
+                is_skipped = rule.name in settings.skip and not settings.is_mandatory
+                if not is_skipped and rule.apply(op, editor):
                     return rule
         return None
 

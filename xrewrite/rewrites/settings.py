@@ -92,6 +92,8 @@ class Settings:
     """By rule: what measuring has said of the rewrites that the cost model finds close."""
     fused_kernels: bool = True
     """Whether the output goes to a consumer that generates a kernel for each `xrw` op."""
+    is_mandatory: bool = False
+    """Whether the model can't be written without these rules, so that they spare no node."""
     explains: bool = False
     """Whether anyone reads the journal's details, some of which take time to work out."""
     journal: Journal = field(default_factory=Journal)
@@ -105,7 +107,7 @@ class Settings:
         return load_hardware(self.hardware_name)
 
     def keeps(self, op: object) -> bool:
-        if not isinstance(op, OnnxOp):
+        if self.is_mandatory or not isinstance(op, OnnxOp):
             return False
         return is_part_of_a_check(op) or bool(self.keep and not self.keep.isdisjoint(names_of(op)))
 
