@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import numbers
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from xrewrite.errors import ModelError, UsageError, located
 from xrewrite.formats import loading
 from xrewrite.formats.loading import Format, Model
 from xrewrite.formats.saving import Writer
+from xrewrite.paths import file_path
 from xrewrite.pipeline import (
     build_passes,
     check_settings,
@@ -87,10 +89,11 @@ def save(
     hardware: PathLike = "cpu",
 ) -> None:
     """Write in the format of the extension. `runtime` and `hardware` steer how `xrw` is lowered."""
-    format, settings = Format.of(Path(path)), _settings({"runtime": runtime, "hardware": hardware})
+    format = Format.of(file_path(path))
+    settings = _settings({"runtime": runtime, "hardware": hardware})
     check_settings(settings)
     model = _owned(source) if format is Format.MLIR else _lowered(source, settings)
-    Writer(format, external_data).save([model], Path(path))
+    Writer(format, external_data).save([model], path)
 
 
 @collector.paused()
@@ -115,8 +118,8 @@ class Options(TypedDict, total=False):
     runtime: Runtime
     hardware: PathLike
     dims: Mapping[str, int]
-    skip: Iterable[str]
-    keep: Iterable[str]
+    skip: str | Iterable[str]
+    keep: str | Iterable[str]
     rules: "Iterable[Rule]"
     """More rules for `-O`."""
     fused_kernels: bool
@@ -127,14 +130,38 @@ def _settings(options: Options) -> Settings:
     if unknown := options.keys() - Options.__optional_keys__:
         raise UsageError(f"there is no option {min(unknown)!r}")
     return Settings(
-        skip=frozenset(options.get("skip", ())),
-        keep=frozenset(options.get("keep", ())),
-        dims=options.get("dims", {}),
+        skip=_names("skip", options.get("skip", ())),
+        keep=_names("keep", options.get("keep", ())),
+        dims=_sizes(options.get("dims")),
         hardware_name=os.fspath(options.get("hardware", "cpu")),
         runtime=options.get("runtime", "portable"),
         rules=tuple(options.get("rules", ())),
         fused_kernels=options.get("fused_kernels", False),
     )
+
+
+def _names(option: str, given: object) -> frozenset[str]:
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise UsageError(f"{option}: expected a name or a list of names, got {given!r}")
+    return frozenset(map(str, names))
+
+
+def _sizes(given: object) -> dict[str, int]:
+    if not isinstance(sizes := given or {}, Mapping):
+        raise UsageError(f"dims: expected a dictionary from names to sizes, got {given!r}")
+    for name, size in sizes.items():
+        is_whole = isinstance(size, numbers.Integral) and not isinstance(size, bool)
+        if not (isinstance(name, str) and is_whole and 0 <= int(size) < 1 << 31):
+            raise UsageError(f"dims: {name!r} needs a whole size from 0 to 2^31 - 1, not {size!r}")
+    return {name: int(size) for name, size in sizes.items()}
+
+
+def _check_dimensions(module: ModuleOp, sizes: Mapping[str, int]) -> None:
+    if sizes:
+        from xrewrite.costmodel.sizes import check_names, dimension_names
+
+        check_names(sizes, dimension_names(module, sizes))
 
 
 @overload
@@ -157,6 +184,7 @@ def optimize(
     steps = build_passes([passes] if isinstance(passes, str) else passes)
     model, context = _owned(source), make_context(settings)
     check_settings(settings, model.module)
+    _check_dimensions(model.module, settings.dims)
     run_passes(context, steps, model.module)
     if isinstance(source, str | os.PathLike | ModuleOp):
         return model.module
@@ -170,9 +198,7 @@ def cost(source: Source, *, hardware: PathLike = "cpu", dims: Mapping[str, int] 
     from xrewrite.costmodel.graph import GraphCost
     from xrewrite.costmodel.hardware import load_hardware
 
-    model = _borrowed(source)
+    model, sizes = _borrowed(source), _sizes(dims)
     with located(name := str(model.path or "the model")):
-        costs = GraphCost(model.module, load_hardware(str(hardware)))
-        if unknown := dims.keys() - costs.dimension_names():
-            raise UsageError(f"there is no dimension {min(unknown)!r}")
-        return costs.estimate(name, dims)
+        _check_dimensions(model.module, sizes)
+        return GraphCost(model.module, load_hardware(str(hardware))).estimate(name, sizes)

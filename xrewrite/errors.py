@@ -1,6 +1,6 @@
 """The exceptions that xrewrite raises on purpose."""
 
-from collections.abc import Generator
+from collections.abc import Collection, Generator
 from contextlib import contextmanager
 
 
@@ -25,6 +25,24 @@ class CheckError(XrewriteError):
 
 class UsageError(XrewriteError):
     """An option or argument that makes no sense."""
+
+
+def printable(text: str) -> str:
+    """Names come from models, and must not steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def choices(mistyped: str, known: Collection[str]) -> str:
+    """The end of a message about a name that doesn't exist."""
+    from difflib import get_close_matches
+
+    folded = {name.casefold(): name for name in sorted(known)}
+    if near := get_close_matches(mistyped.casefold(), folded, 1):
+        return f"; did you mean {folded[near[0]]!r}?"
+    shortest = sorted(known, key=lambda name: (len(name), name))[:8]
+    return f" (there are: {', '.join(shortest) or 'none'})"
 
 
 def at(place: object, error: ModelError) -> str:

@@ -157,6 +157,11 @@ def run_pass(context: Context, step: ModulePass, module: ModuleOp) -> None:
             module.verify()
     except DiagnosticException as error:
         raise ModelError(f"{step.name} failed: {error}") from None
+    except Exception as error:
+        if not type(step).__module__.startswith("xdsl."):
+            raise
+        # xDSL's passes refuse a module, or miss a tool, with any kind of exception.
+        raise ModelError(f"{step.name} failed: {str(error) or type(error).__name__}") from error
 
 
 def run_passes(context: "SettingsContext", passes: Iterable[ModulePass], module: ModuleOp) -> None:

@@ -5,7 +5,7 @@ import ast
 from support import TESTS
 
 PACKAGE = TESTS.parent / "xrewrite"
-ANYWHERE = {"atomic", "collector", "errors", "extensions"}
+ANYWHERE = {"atomic", "collector", "errors", "extensions", "paths"}
 MAY_IMPORT = {
     "dialects": set(),
     "analysis": {"dialects"},

@@ -69,12 +69,6 @@ class GraphCost:
                 estimate.formulas |= _formula(field, (getattr(w, field) for w in works), sizes)
         return estimate
 
-    def dimension_names(self) -> set[str]:
-        """Those that `estimate` takes sizes for."""
-        sizes, inputs = Sizes(self.module, self.facts, {}), graphs.signature_of(self.body).inputs
-        names = {name for info in inputs for _, name in info.dim_names}
-        return {*names, *sizes.output_dims, *(origin.name for origin in sizes.origins.values())}
-
     def _costs(self, block: Block, sizes: Sizes) -> Iterator[Cost | Unknown]:
         for op in filter(self.works.__contains__, block.ops):
             key = op.key if isinstance(op, OnnxOp) else op.name

@@ -168,16 +168,19 @@ _BORROWED = (
 )
 
 
-def load_hardware(name_or_path: str) -> Hardware:
-    """A profile that is shipped or that an extension adds, or else the one in a file."""
+def profile_path(name_or_path: str) -> Path:
+    """A profile that is shipped or that an extension adds, or else a file."""
     path = _PROFILES / f"{name_or_path}.toml" if name_or_path in SHIPPED else Path(name_or_path)
-    if not path.suffix and len(path.parts) < 2 and not os.path.isfile(path):
-        if name_or_path not in (added := extensions.profiles()):
-            names = ", ".join([*SHIPPED, *added])
-            raise UsageError(
-                f"unknown hardware {name_or_path!r}: give a TOML file or one of {names}"
-            )
-        path = added[name_or_path]
+    if path.suffix or len(path.parts) > 1 or os.path.isfile(path):
+        return path
+    if name_or_path not in (added := extensions.profiles()):
+        names = ", ".join([*SHIPPED, *added])
+        raise UsageError(f"unknown hardware {name_or_path!r}: give a TOML file or one of {names}")
+    return added[name_or_path]
+
+
+def load_hardware(name_or_path: str) -> Hardware:
+    path = profile_path(name_or_path)
     with located(path):
         try:
             document = tomllib.loads(path.read_text(encoding="utf-8-sig"))

@@ -1,12 +1,13 @@
 """Numbers for symbolic dimensions: those that the user gives, and assumptions for the rest."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
+from xrewrite import extensions
 from xrewrite.analysis import dims
 from xrewrite.analysis.dims import Atom, Dim
 from xrewrite.analysis.facts import Facts
@@ -15,6 +16,7 @@ from xrewrite.dialects.onnx import graphs
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.labels import ValueInfo
 from xrewrite.dialects.onnx.structure import yielded
+from xrewrite.errors import UsageError, choices
 
 
 class Assumption(NamedTuple):
@@ -130,3 +132,20 @@ class Sizes:
             (dim, self.given[name]) for name, dim in self.output_dims.items() if name in self.given
         )
         return dict(filter(None, (dims.solve(dim, size) for dim, size in pairs)))
+
+
+def dimension_names(module: ModuleOp, wanted: Collection[str]) -> set[str]:
+    """Those that can be given a size. Shapes are inferred only if the inputs lack one `wanted`."""
+    signatures = (graphs.signature_of(f.body.blocks[0]) for f in graphs.functions(module))
+    names = {name for each in signatures for info in each.inputs for _, name in info.dim_names}
+    if names.issuperset(wanted):
+        return names
+    extensions.installed()  # they may give shapes
+    (facts := Facts()).settle(module)
+    sizes = Sizes(module, facts, {})
+    return {*names, *sizes.output_dims, *(origin.name for origin in sizes.origins.values())}
+
+
+def check_names(given: Collection[str], names: Collection[str]) -> None:
+    if unknown := sorted(set(given).difference(names)):
+        raise UsageError(f"there is no dimension {unknown[0]!r}{choices(unknown[0], names)}")

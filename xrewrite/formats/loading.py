@@ -1,6 +1,7 @@
 """Reading a model in any format."""
 
 import dataclasses
+import os
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
@@ -58,6 +59,10 @@ _IMPOSTORS = {
 }
 
 
+_ESCAPED_LOCATION = r"\0A\08location\12"
+"""How an external tensor shows in an `onnx.proto` attribute."""
+
+
 def _refuse_impostors(head: bytes) -> None:
     if not head:
         raise ModelError("the file is empty")
@@ -69,20 +74,35 @@ def _refuse_impostors(head: bytes) -> None:
 
 def load(context: Context, path: Path, format: Format | None = None) -> Model:
     format = format or Format.of(path)
+    if "\0" in str(path):
+        raise UsageError(f"{str(path)!r} is not the name of a file")
     with located(path), open(path, "rb") as stream:
-        return read(context, stream, path, format)
+        model = read(context, stream, path, format)
+        check_not_replaced(stream, model)
+        return model
+
+
+def check_not_replaced(stream: BinaryIO, model: Model) -> None:
+    """If it was, the data files that were found may be those of its successor."""
+    is_at_risk = model.data_files and model.path and _is_file(stream, model.path)
+    if is_at_risk and not os.path.samestat(os.fstat(stream.fileno()), os.stat(stream.name)):
+        raise ModelError("the file was replaced while it was being read")
+
+
+def _is_file(stream: BinaryIO, path: Path) -> bool:
+    return getattr(stream, "name", None) == str(path) and path.is_file()
 
 
 def read(context: Context, stream: BinaryIO, path: Path, format: Format) -> Model:
     """`path` says where external data is. Weights stay in the file if `stream` is that file."""
     if format is not Format.ONNX:
         return parse(context, read_text(stream), path, format)
-    if getattr(stream, "name", None) != str(path) or not path.is_file():
+    if not _is_file(stream, path):
         _refuse_impostors(serialized := stream.read())
         return deserialize(serialized, path)
     from xrewrite.formats.protobuf import wire
 
-    own_file = DataFile.at(path)
+    own_file = DataFile.at(path, os.fstat(stream.fileno()))
     _refuse_impostors(stream.read(256))
     stream.seek(0)
     return deserialize(wire.read_skeleton(stream, own_file.size), path, own_file)
@@ -104,6 +124,10 @@ def parse(context: Context, source: str, path: Path, format: Format, first_line:
     from xrewrite.formats import mlir
 
     module, files = mlir.parse(context, source, str(path), first_line)
+    if _ESCAPED_LOCATION in source:
+        from xrewrite.formats.protobuf.carried import embed_tensors
+
+        files |= embed_tensors(module, path)
     return Model(module, path, frozenset(file.path for file in files))
 
 

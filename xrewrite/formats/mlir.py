@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import IO, Any, cast
 
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import (
+    AnyFloat,
     ArrayAttr,
     Builtin,
     DenseIntOrFPElementsAttr,
     ModuleOp,
+    StringAttr,
     TensorType,
     UnregisteredOp,
     i64,
@@ -18,7 +21,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import DiagnosticException, ParseError
-from xdsl.utils.mlir_lexer import MLIRLexer, MLIRTokenKind
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind
 
 from xrewrite.analysis.value_types import fill_unknown_types
 from xrewrite.dialects.onnx import literals
@@ -26,6 +29,7 @@ from xrewrite.dialects.onnx.attributes import SparseAttr, TensorAttr, to_python
 from xrewrite.dialects.onnx.base import InvalidOpError, OnnxOp
 from xrewrite.dialects.onnx.elements import INT64
 from xrewrite.dialects.onnx.files import DataFile
+from xrewrite.dialects.onnx.host_fixes import read_hexadecimal_floats
 from xrewrite.dialects.onnx.tensors import LARGE_BYTES, Stored, Tensor, tensor_of
 from xrewrite.dialects.onnx.types import tensor_type
 from xrewrite.errors import ModelError, PlacedError
@@ -38,6 +42,15 @@ _LOCATION_ALIAS = re.compile(r"^#loc\d* = loc\(.*", re.MULTILINE)
 class _Lexer(MLIRLexer):
     # xDSL's pattern takes exponential time on a string that is never closed.
     _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
+
+    def _lex_string_literal(self, start_pos: int) -> MLIRToken:
+        """xDSL takes escaped UTF-8 for bytes, which can't be the name of an attribute."""
+        token = super()._lex_string_literal(start_pos)
+        if token.kind is MLIRTokenKind.BYTES_LIT:
+            with suppress(UnicodeDecodeError):
+                literals.unquote(token.text).decode()
+                return MLIRToken(MLIRTokenKind.STRING_LIT, token.span)
+        return token
 
 
 class _Parser(Parser):
@@ -128,6 +141,7 @@ def parse(
 ) -> tuple[ModuleOp, set[DataFile]]:
     """A verified module and the data files that it refers to. Errors start with `line:column`."""
     check_nesting(text, "//")
+    read_hexadecimal_floats()
 
     def failure(position: int, cause: object) -> ModelError:
         line, column = text.count("\n", 0, position), position - text.rfind("\n", 0, position)
@@ -168,16 +182,20 @@ def _verify_order(block: Block, defined: set[SSAValue]) -> None:
 class _Printer(literals.WeightPrinter):
     _spellings: dict[int, tuple[Attribute, str]]
 
+    def print_identifier_or_string_literal(self, string: str | StringAttr) -> None:
+        text = string if isinstance(string, str) else string.data
+        if text.isascii() or not text.isprintable() or re.search(r'["\\]', text):
+            super().print_identifier_or_string_literal(text)
+        else:
+            self.print_string(f'"{text}"')  # stock xDSL reads these only unescaped
+
     def print_attribute(self, attribute: Attribute) -> None:
         if type(attribute) is TensorType:  # spelling these is most of the cost of printing
             if id(attribute) not in self._spellings:
                 self._spellings[id(attribute)] = attribute, str(attribute)
             self.print_string(self._spellings[id(attribute)][1])
-        elif (
-            type(attribute) is DenseIntOrFPElementsAttr and len(attribute.data.data) >= LARGE_BYTES
-        ):
-            # xDSL would first make a Python number of each element.
-            self.print_string(f'dense<"0x{attribute.data.data.hex().upper()}"> : ')
+        elif type(attribute) is DenseIntOrFPElementsAttr and (data := _as_bytes(attribute)):
+            self.print_string(f'dense<"0x{data.hex().upper()}"> : ')
             self.print_attribute(attribute.type)
         elif type(attribute) is ArrayAttr and all(
             getattr(a, "type", None) == i64 for a in attribute
@@ -185,6 +203,22 @@ class _Printer(literals.WeightPrinter):
             self.print_string(str(list(to_python(attribute))))  # as MLIR does: [0, 2, 1]
         else:
             super().print_attribute(attribute)
+
+
+def _as_bytes(dense: DenseIntOrFPElementsAttr[Any]) -> bytes | None:
+    """The data, if xDSL would be slow to list the elements, or would misread its own list."""
+    data, element = dense.data.data, dense.get_element_type()
+    if len(data) >= LARGE_BYTES:
+        return data
+    if not isinstance(getattr(element, "element_type", element), AnyFloat):
+        return None
+    # It spells infinities, NaNs and large whole numbers as hexadecimal, and reads that as integers.
+    # And it takes [0.0, -0.0] for one value, repeated.
+    first = data[: element.compile_time_size]
+    is_splat = data == first * len(dense)
+    if "0x" in str(dense).partition(">")[0] or (not is_splat and dense.is_splat()):
+        return first if is_splat else data
+    return None
 
 
 def write(

@@ -4,11 +4,7 @@ That syntax can't say everything (doc strings of nodes, sparse tensors, node met
 drops goes into a last comment line, as edits to the parsed model, which other readers ignore.
 """
 
-import base64
-import hashlib
-import json
 import re
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
@@ -19,35 +15,32 @@ from google.protobuf.message import Message
 
 from xrewrite.dialects.onnx.elements import BY_CODE, DOUBLE, FLOAT16
 from xrewrite.errors import ModelError, PlacedError
+from xrewrite.formats import remainders
+from xrewrite.formats.protobuf.messages import children
 from xrewrite.formats.protobuf.tensors import DATA_FIELDS, TensorReader, typed_field
-from xrewrite.formats.text import check_nesting, with_newlines
+from xrewrite.formats.remainders import Edit, Route
+from xrewrite.formats.text import check_nesting
 
-_MARK = "# xrewrite.remainder "
 _FAULT = re.compile(r"line: (\d+) column: (\d+).*\n(.*)", re.DOTALL)
 _SYNTAX_ERRORS = (onnx.parser.ParseError, ValueError, IndexError, RuntimeError)
 _Kind = onnx.AttributeProto
 _ALWAYS_PRINTABLE = (_Kind.INT, _Kind.INTS, _Kind.TENSOR, _Kind.GRAPH)
-
-Route = list[str | int]
-Edit = tuple[Route, str, str]
-"""The way to a message, the field to replace, and a message with that field, in base 64."""
+_CONTROLS = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+"""What would steer a terminal, or be changed on reading."""
+_IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
 def parse(text: str, first_line: int = 1) -> bytes:
     """The serialized model."""
-    text, _, remainder = text.partition(f"\n{_MARK}")
+    text, edits = remainders.split(text)
     check_nesting(text, "#")
     model = _parse("\n" * (first_line - 1) + text)
-    if remainder:
-        digest, _, packed = remainder.strip().partition(" ")
-        if digest != _digest(text + packed):
-            raise ModelError(f"the text was edited, so delete its last line, '{_MARK}...'")
-        for route, field, value in json.loads(zlib.decompress(base64.b64decode(packed))):
-            message: Any = model
-            for step in route:
-                message = message[step] if isinstance(step, int) else getattr(message, step)
-            message.ClearField(field)
-            message.MergeFromString(base64.b64decode(value))
+    for route, field, serialized in edits:
+        message: Any = model
+        for step in route:
+            message = message[step] if isinstance(step, int) else getattr(message, step)
+        message.ClearField(field)
+        message.MergeFromString(serialized)
     return model.SerializeToString()
 
 
@@ -67,19 +60,12 @@ def write(serialized: bytes) -> str:
     printable = onnx.ModelProto.FromString(serialized)
     _make_printable(printable)
     try:
-        # Strings are printed raw, but reading changes line ends and refuses zero bytes.
-        text = with_newlines(onnx.printer.to_text(printable)).replace("\0", " ")
+        text = _CONTROLS.sub(lambda _: "\ufffd", onnx.printer.to_text(printable))
+        check_nesting(text, "#")
         edits = list(_edits(model, _parse(text), []))
     except (ModelError, ValueError) as error:
         raise ModelError(f"ONNX's text syntax can't hold this model ({error})") from None
-    if not edits:
-        return f"{text}\n"
-    packed = base64.b64encode(zlib.compress(json.dumps(edits).encode())).decode()
-    return f"{text}\n{_MARK}{_digest(text + packed)} {packed}\n"
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256("".join(text.split()).encode()).hexdigest()[:16]
+    return remainders.join(text, edits)
 
 
 def _make_printable(message: Message) -> None:
@@ -94,14 +80,21 @@ def _make_printable(message: Message) -> None:
             message.CopyFrom(onnx.TensorProto(name=message.name, data_type=FLOAT16.code, dims=[0]))
         return
     if isinstance(message, onnx.NodeProto):
+        message.op_type = _identifier(message.op_type)
+        message.domain = message.domain and ".".join(map(_identifier, message.domain.split(".")))
+        for attribute in message.attribute:
+            attribute.name = _identifier(attribute.name)
         for attribute in [a for a in message.attribute if a.type not in _ALWAYS_PRINTABLE]:
             node = onnx.NodeProto(op_type="A", output=["a"], attribute=[attribute])
             if not _is_printable(onnx.GraphProto(name="g", node=[node])):
                 message.attribute.remove(attribute)
-    for field, value in message.ListFields():
-        if field.message_type is not None:
-            for child in [value] if isinstance(value, Message) else value:
-                _make_printable(child)
+    for child in children(message):
+        _make_printable(child)
+
+
+def _identifier(name: str) -> str:
+    """For the places where the syntax has no quotes."""
+    return name if _IDENTIFIER.fullmatch(name) else "_" + re.sub(r"\W", "_", name, flags=re.ASCII)
 
 
 def _is_printable(graph: onnx.GraphProto) -> bool:
@@ -133,7 +126,7 @@ def _edits(wanted: Message, found: Message, route: Route) -> Iterator[Edit]:
         else:
             present = not single or wanted.HasField(name)
             part = cast(Any, type(wanted))(**{name: new} if present else {})
-            yield route, name, base64.b64encode(part.SerializeToString()).decode()
+            yield Edit(route, name, part.SerializeToString())
 
 
 def _same_data(wanted: onnx.TensorProto, found: Any) -> bool:

@@ -1,18 +1,22 @@
 """Writing a model in any format."""
 
+import functools
 import io
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
 from xdsl.dialects.builtin import ModuleOp
 
+from xrewrite import paths
 from xrewrite.dialects.onnx import graphs, literals
 from xrewrite.dialects.onnx.tensors import Tensor
-from xrewrite.errors import ModelError, located
+from xrewrite.errors import ModelError, located, printable
 from xrewrite.formats.loading import Format, Model
-from xrewrite.formats.output import DataPlan, Emit, emit_quietly, replacing, same_entry
+from xrewrite.formats.neighbours import refuse_data_file
+from xrewrite.formats.output import DataPlan, Emit, Output, emit_quietly
 
 
 @dataclass(frozen=True)
@@ -23,29 +27,41 @@ class Writer:
     printer_options: Mapping[str, bool] = field(default_factory=dict)
     emit: Emit = emit_quietly
 
-    def save(self, pieces: Sequence[Model | str], path: Path) -> int:
-        """Returns the bytes written. Only text can hold several models, or comments among them."""
-        models = [piece for piece in pieces if isinstance(piece, Model)]
+    def save(
+        self,
+        pieces: Sequence[Model | str],
+        name: str | os.PathLike[str],
+        spared: Collection[Path] = (),
+    ) -> int:
+        """Returns the bytes written to files. No data file replaces an input, or one `spared`."""
+        path, models = paths.file_path(name), [p for p in pieces if isinstance(p, Model)]
         with located(path):
-            sources = {file for model in models for file in model.data_files}
-            if any(same_entry(path, source) for source in sources):
-                raise ModelError("the input keeps its weights in this file")
-            inputs = {model.path for model in models if model.path}
-            in_place = any(
-                same_entry(path, source) and not source.is_symlink() for source in inputs
-            )
-            data = DataPlan(path, () if in_place else sources | inputs)
-            with replacing(path, data, self.emit) as stream:
-                self.write(pieces, stream, data)
-                size = stream.tell() if stream.seekable() else 0
-            return size + data.size
+            if (entry := paths.entry_to_replace(path)) is None:
+                self._pour(pieces, path)
+                return 0
+            inputs = paths.all_hops(model.path for model in models if model.path)
+            weights = paths.all_hops(file for model in models for file in model.data_files)
+            refuse_data_file(entry, weights)
+            spared = paths.all_hops(spared) | (set() if entry in inputs else inputs | weights)
+            write = functools.partial(self.write, pieces)
+            return Output(path, entry, spared).replace(write, self.emit)
+
+    def _pour(self, pieces: Sequence[Model | str], path: Path) -> None:
+        """Into a pipe or a device."""
+        is_discarded = path.samefile(os.devnull)
+        if self.external_data and not is_discarded:
+            raise ModelError("weights can't be put beside a pipe or a device")
+        with paths.open_stream(path) as stream:
+            self.write(pieces, stream, DataPlan("data") if is_discarded else None)
 
     def write(self, pieces: Sequence[Model | str], stream: BinaryIO, data: DataPlan | None) -> None:
+        """Only text can hold several models, or comments among them."""
         for index, piece in enumerate(pieces):
             if index:
                 stream.write(f"{self.format.separator}\n".encode())
             if isinstance(piece, str):
-                stream.write(f"{self.format.comment} {piece}\n".encode())
+                lines = printable(piece).split("\n")
+                stream.writelines(f"{self.format.comment} {line}\n".encode() for line in lines)
             elif self.format is Format.MLIR:
                 self._write_mlir(piece.module, stream, data)
             else:
@@ -71,6 +87,8 @@ class Writer:
         from xrewrite.formats.protobuf import wire
         from xrewrite.formats.protobuf.writer import write_model
 
+        if self.format is Format.ONNX and stream.isatty():
+            raise ModelError("a binary model can't go to a terminal")
         external = self.external_data
         if external is None and graphs.EXTERNAL_DATA in module.attributes:
             external = True

@@ -20,10 +20,6 @@ def decode(data: bytes) -> str:
         raise ModelError(
             f"not UTF-8 text (see byte {error.start}); a binary model needs the extension .onnx"
         ) from None
-    return with_newlines(text)
-
-
-def with_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

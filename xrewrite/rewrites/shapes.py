@@ -22,7 +22,7 @@ from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.labels import Label, ValueInfo
 from xrewrite.dialects.onnx.structure import ConstantOp, yielded
 from xrewrite.dialects.onnx.types import UNKNOWN, split_tensor_type, tensor_type
-from xrewrite.errors import UsageError
+from xrewrite.errors import UsageError, choices
 
 
 @dataclass(frozen=True)
@@ -114,10 +114,8 @@ def fix_dims(module: ModuleOp, sizes: Mapping[str, int]) -> None:
     """Make named dimensions static, and with them each output dimension that follows."""
     names = _dimension_names(module)
     if unknown := sizes.keys() - names:
-        known = ", ".join(sorted(names)) or "none"
-        raise UsageError(
-            f"--fix-dim: no input has a dimension {min(unknown)!r} (there are: {known})"
-        )
+        name = min(unknown)
+        raise UsageError(f"--fix-dim: no input has a dimension {name!r}{choices(name, names)}")
     for block in _bodies(module):
         signature = graphs.signature_of(block)
         inputs = [_fixed(info, sizes, ()) for info in signature.inputs]

@@ -2,26 +2,41 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
+from contextlib import contextmanager, suppress
 from typing import BinaryIO, NoReturn
 
-from xrewrite.errors import UsageError, XrewriteError
+from xrewrite.errors import UsageError, XrewriteError, located, printable
 
 
 class ArgumentParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message} (see --help)")
 
-
-def printable(text: str) -> str:
-    """Names come from models, and must not steer a terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+    def print_help(self, file: object = None) -> None:
+        show(self.format_help())
 
 
 def tell(text: str) -> None:
-    print(printable(text), file=sys.stderr)
+    with suppress(OSError):  # there is nowhere left to complain
+        print(printable(text), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def standard_output() -> Generator[BinaryIO]:
+    with located("standard output"):
+        yield sys.stdout.buffer
+        sys.stdout.flush()
+
+
+def show(text: str) -> None:
+    with standard_output() as stream:
+        stream.write(encoded(text, stream))
+
+
+def encoded(text: str, stream: BinaryIO) -> bytes:
+    """The name of a file may not be UTF-8."""
+    return (printable(text) if stream.isatty() else text).encode(errors="backslashreplace")
 
 
 def format_count(count: float, unit: str = "") -> str:
@@ -46,16 +61,24 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def count(text: str) -> int:
+def count(text: str, most: int = sys.maxsize) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"expected a whole number, got {text!r}")
+    if int(text) > most:
+        raise argparse.ArgumentTypeError(f"expected at most {most}, got {text}")
     return int(text)
+
+
+def thread_count(text: str) -> int:
+    return count(text, most=1024)
 
 
 def named_size(text: str) -> tuple[str, int]:
     name, _, size = text.rpartition("=")
     if not name or not size.isdecimal() or int(size) >= 1 << 31:
-        raise argparse.ArgumentTypeError(f"expected NAME=SIZE, got {text!r}")
+        raise argparse.ArgumentTypeError(
+            f"expected NAME=SIZE, with a whole size below 2^31, got {text!r}"
+        )
     return name, int(size)
 
 
@@ -73,7 +96,7 @@ def emit_with_progress(stream: BinaryIO, chunks: Iterable[bytes], size: int) -> 
 def exit_status(program: str, command: Callable[[], None]) -> int:
     try:
         command()
-        sys.stdout.flush()
+        show("")  # flushes what an extension may have printed
     except XrewriteError as error:
         tell(f"{program}: error: {error}")
         return 2 if isinstance(error, UsageError) else 1

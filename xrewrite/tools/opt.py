@@ -6,15 +6,17 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 from xdsl.dialects.builtin import ModuleOp
 
+from xrewrite.atomic import statuses
 from xrewrite.dialects.onnx import graphs
 from xrewrite.errors import ModelError, UsageError, at, located
 from xrewrite.formats import loading
 from xrewrite.formats.loading import Format, Model
 from xrewrite.formats.saving import Writer
+from xrewrite.paths import file_path
 from xrewrite.pipeline import (
     all_rules,
     build_passes,
@@ -25,6 +27,7 @@ from xrewrite.pipeline import (
 )
 from xrewrite.rewrites.settings import Settings
 from xrewrite.tools import console
+from xrewrite.tools.clashes import STANDARD_INPUT, STANDARD_OUTPUT, refuse_clashes, side_inputs
 from xrewrite.tools.console import format_bytes, plural, tell
 from xrewrite.tools.opt_arguments import PROGRAM, parse_arguments
 
@@ -36,7 +39,7 @@ class _Command:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
         self.source = Path("<stdin>" if args.input == "-" else args.input)
-        self.output = None if args.output_file == "-" else Path(args.output_file)
+        self.output = None if args.output_file == "-" else file_path(args.output_file)
         self.input_format = Format(args.frontend) if args.frontend else Format.of(self.source)
         output_format = Format(args.target) if args.target else Format.of(self.output or Path())
         printing = {
@@ -58,6 +61,7 @@ class _Command:
             fused_kernels=output_format is Format.MLIR,
         )
         self.missing_nodes = self.settings.keep
+        self.dimension_names = set[str]()
         self.report: Report | None = None
         self.context = make_context(self.settings, args.allow_unregistered_dialect)
         self.nodes_before = self.nodes_after = self.bytes_before = 0
@@ -74,19 +78,25 @@ class _Command:
         if args.report and args.split_input_file:
             raise UsageError("--report takes one model, so not --split-input-file")
         check_settings(self.settings)
+        refuse_clashes(
+            models=[STANDARD_INPUT if args.input == "-" else self.source],
+            others=side_inputs(args),
+            model_output=self.output or STANDARD_OUTPUT,
+            report=args.report,
+        )
 
     def run(self) -> None:
         with located(self.source):
             pieces = list(self._read())
         if self.missing_nodes:
             raise UsageError(f"--keep: {self.source} has no node {min(self.missing_nodes)!r}")
+        self._check_dims()
         if self.output is None:
-            with located("standard output"):
-                self.writer.write(pieces, sys.stdout.buffer, None)
-                sys.stdout.flush()
+            with console.standard_output() as stream:
+                self.writer.write(pieces, stream, None)
             size = 0
         else:
-            size = self.writer.save(pieces, self.output)
+            size = self.writer.save(pieces, self.output, side_inputs(self.args))
         if self.report:
             self.report.save(self.args.report)
         self._summarize(size)
@@ -100,29 +110,42 @@ class _Command:
             else open(self.source, "rb") as stream
         ):
             if self.input_format is Format.ONNX:
-                yield self._rewrite(
-                    loading.read(self.context, stream, self.source, self.input_format)
-                )
-                return
-            text, line = loading.read_text(stream), 1
+                model = loading.read(self.context, stream, self.source, self.input_format)
+                loading.check_not_replaced(stream, model)
+                yield self._rewrite(model)
+            else:
+                yield from self._read_text(stream)
+
+    def _read_text(self, stream: BinaryIO) -> Iterator[Model | str]:
+        args, text, line = self.args, loading.read_text(stream), 1
         for piece in text.split(self.input_format.separator) if args.split_input_file else [text]:
             try:
-                yield self._rewrite(
-                    loading.parse(self.context, piece, self.source, self.input_format, line)
-                )
+                model = loading.parse(self.context, piece, self.source, self.input_format, line)
+                loading.check_not_replaced(stream, model)
+                yield self._rewrite(model)
             except ModelError as error:
                 if not args.verify_diagnostics or self.writer.format is Format.ONNX:
                     raise
                 yield at(self.source, error)
             line += piece.count("\n")
 
+    def _check_dims(self) -> None:
+        if self.settings.dims:
+            from xrewrite.costmodel.sizes import check_names
+
+            check_names(self.settings.dims, self.dimension_names)
+
     def _rewrite(self, model: Model) -> Model:
         args, module = self.args, model.module
         self.nodes_before += _count_nodes(module)
-        self.bytes_before = sum(
-            f.stat().st_size for f in (self.source, *model.data_files) if f.is_file()
-        )
+        self.bytes_before = sum(s.st_size for s in statuses([self.source, *model.data_files]))
         self.missing_nodes &= self.settings.missing_from(module)
+        if args.dim:
+            from xrewrite.costmodel.sizes import dimension_names
+
+            self.dimension_names |= dimension_names(module, self.settings.dims)
+            if not args.split_input_file:  # or else a later piece may have the name
+                self._check_dims()
         if args.fix_dim:
             from xrewrite.rewrites.shapes import fix_dims
 
@@ -174,10 +197,10 @@ def _command(words: Sequence[str]) -> None:
     if args.version:
         from importlib.metadata import version
 
-        print(PROGRAM, version("xrewrite"))
+        console.show(f"{PROGRAM} {version('xrewrite')}\n")
     elif args.list_rules:
         for pass_name, rule in all_rules():
-            print(f"{pass_name:<19} {rule.name:<26} {rule.equation}")
+            console.show(f"{pass_name:<19} {rule.name:<26} {rule.equation}\n")
     else:
         _Command(args).run()
 

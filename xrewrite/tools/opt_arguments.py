@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from xrewrite.paths import file_path
 from xrewrite.pipeline import PASSES
 from xrewrite.rewrites.settings import RUNTIMES
 from xrewrite.tools.console import ArgumentParser, count, named_size
@@ -52,7 +53,7 @@ def _parser() -> ArgumentParser:
 
     add = parser.add_argument_group("reports and checks").add_argument
     add("--explain", action="store_true", help="list each rewrite made or declined, and why")
-    add("--report", type=Path, metavar="FILE.json", help="record the rewrites and their gains")
+    add("--report", type=file_path, metavar="FILE.json", help="record the rewrites and their gains")
     add("-q", "--quiet", action="store_true", help="print no summary")
     add("--check", action="store_true", help="compare outputs in onnxruntime before writing")
     add("--inputs", type=Path, metavar="FILE.npz", help="inputs for --check, which it implies")

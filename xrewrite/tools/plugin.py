@@ -41,4 +41,4 @@ class OnnxTarget(Target):
     @collector.paused()
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
         lower(ctx, module)
-        Writer(Format.ONNX).save([Model(module)], Path(self.path))
+        Writer(Format.ONNX).save([Model(module)], self.path)

@@ -15,6 +15,8 @@ def read_hexadecimal_floats() -> None:
 
     def to_type(self: Any, parser: AttrParser, type: Any) -> Any:
         if isinstance(type, AnyFloat) and self.span.text.startswith("0x"):
+            if self.value.bit_length() > type.bitwidth:
+                parser.raise_error(f"it has too many bits for {type}", self.span)
             return type.unpack(self.value.to_bytes(type.compile_time_size, "little"), 1)[0]
         return convert(self, parser, type)
 

@@ -59,6 +59,7 @@ def read_attribute(proto: Proto, tensors: TensorReader) -> Attribute:
     elif kind == Proto.TYPE_PROTO and write_type(value := read_type(proto.tp)[0]) == proto.tp:
         proto.ClearField("tp")
     else:
+        tensors.embed(proto)
         value = ProtoAttr(BytesAttr(remainder(proto, "name")))
         proto.Clear()
     return value

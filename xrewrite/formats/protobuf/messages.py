@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -29,7 +30,13 @@ if TYPE_CHECKING:
 else:
     pb = _load_alone()
 
-__all__ = ["carried", "check_text", "pb", "remainder"]
+__all__ = ["carried", "check_text", "children", "pb", "remainder"]
+
+
+def children(message: Message) -> Iterator[Message]:
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            yield from [value] if isinstance(value, Message) else value
 
 
 def remainder(message: Message, *fields: str) -> bytes:

@@ -17,7 +17,7 @@ from xrewrite.dialects.onnx.attributes import (
     from_python,
     to_python,
 )
-from xrewrite.dialects.onnx.base import DEFAULT_OPSET, KNOWN_OPSETS, OPSETS, OnnxOp
+from xrewrite.dialects.onnx.base import DEFAULT_OPSET, KNOWN_OPSETS, OPSETS, OnnxOp, producer
 from xrewrite.dialects.onnx.catalog import BY_OP_TYPE, ONNX_MLIR, op_class
 from xrewrite.dialects.onnx.graphs import Signature, set_signature
 from xrewrite.dialects.onnx.labels import Label, ValueInfo
@@ -30,6 +30,7 @@ from xrewrite.dialects.onnx.structure import (
     Terminator,
     YieldOp,
 )
+from xrewrite.dialects.onnx.tensors import Strings
 from xrewrite.dialects.onnx.types import NONE, UNKNOWN, without_shape
 from xrewrite.errors import ModelError, located
 from xrewrite.formats.protobuf import wire
@@ -81,9 +82,17 @@ class _Scope:
     values: dict[str, SSAValue] = field(default_factory=dict)
 
     def define(self, name: str, value: SSAValue) -> None:
-        if name in self.values:
-            raise ModelError(f"the value {name!r} is defined twice")
-        self.values[name] = value
+        if self.values.setdefault(name, value) is not value:
+            raise ModelError(f"the value {name!r} is defined twice, in different ways")
+
+    def has_constant(self, name: str, op: ConstantOp) -> bool:
+        """Some exporters repeat a constant, which the standard forbids and runtimes allow."""
+        if (earlier := producer(self.values.get(name), ConstantOp)) is None:
+            return False
+        old, new = earlier.tensor, op.tensor
+        if old is None or new is None or isinstance(old, Strings):
+            return earlier.properties == op.properties
+        return old.type == new.type and old.array().tobytes() == new.array().tobytes()
 
     def find(self, name: str) -> SSAValue:
         if (value := self.values.get(name)) is not None:
@@ -128,6 +137,9 @@ class _ModelReader:
             graphs.IR_VERSION: from_python(model.ir_version),
             OPSETS: _opsets(model.opset_import),
         }
+        with located("training_info"):
+            for training in model.training_info:
+                self.tensors.embed(training)
         if self.tensors.data_files:
             attributes[graphs.EXTERNAL_DATA] = UnitAttr()
         if rest := remainder(model, "graph", "functions", "ir_version", "opset_import"):
@@ -139,6 +151,9 @@ class _ModelReader:
         inputs, outputs = (list(map(scope.info, names)) for names in (proto.input, proto.output))
         scope.take_arguments(inputs, trusted=False)
         self._body(scope, proto.node, outputs, ReturnOp, 0)
+        for default in proto.attribute_proto:
+            with located(f"function {proto.name!r}: the default of {default.name!r}"):
+                self.tensors.embed(default)
         identity = {"domain": proto.domain, "name": proto.name}
         attributes = {
             graphs.FUNCTION: DictionaryAttr({k: from_python(v) for k, v in identity.items()}),
@@ -249,6 +264,8 @@ class _ModelReader:
             for proto in subgraphs[name]
         ]
         op = cls(operands=operands, result_types=types, properties=properties, regions=regions)
+        if type(op) is ConstantOp and infos and scope.has_constant(infos[0].name, op):
+            return
         scope.block.add_op(op)
         for info, result in zip(infos, op.results):
             if info.name:
@@ -270,6 +287,7 @@ class _ModelReader:
         if key not in self.known_attributes:
             value, rest = read_attribute(proto, self.tensors), b""
             if has_remainder(proto):
+                self.tensors.embed(proto)
                 rest = pb.NodeProto(attribute=[proto]).SerializeToString()
             self.known_attributes[key] = value, rest
         return self.known_attributes[key]

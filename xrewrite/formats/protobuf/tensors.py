@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from google.protobuf.message import Message
 
 from xrewrite.dialects.onnx.attributes import SparseAttr, TensorAttr
 from xrewrite.dialects.onnx.elements import BOOL, INT64, STRING, Element
@@ -13,7 +14,7 @@ from xrewrite.dialects.onnx.tensors import LARGE_BYTES, Dense, Stored, Strings, 
 from xrewrite.dialects.onnx.types import split_tensor_type, tensor_type
 from xrewrite.errors import ModelError
 from xrewrite.formats.protobuf import wire
-from xrewrite.formats.protobuf.messages import pb
+from xrewrite.formats.protobuf.messages import children, pb, remainder
 from xrewrite.formats.protobuf.types import read_element
 
 DATA_FIELDS = (
@@ -26,6 +27,7 @@ class TensorReader:
     def __init__(self, path: Path, own_file: DataFile | None = None) -> None:
         self.path, self.own_file = path, own_file
         self.data_files: dict[str, DataFile] = {}
+        self._embedded_bytes = 0
 
     def read(self, proto: pb.TensorProto) -> Tensor:
         element, shape = read_element(proto.data_type), tuple(proto.dims)
@@ -61,6 +63,19 @@ class TensorReader:
         if tensor.nbytes < LARGE_BYTES:
             return Dense(element, shape, b"".join(tensor.chunks()))
         return tensor
+
+    def embed(self, message: Message) -> None:
+        """Put the data of each tensor into a message that is to be carried along unread."""
+        if not isinstance(message, pb.TensorProto):
+            for child in children(message):
+                self.embed(child)
+        elif message.external_data:
+            tensor = self.read(message)
+            self._embedded_bytes += tensor.nbytes
+            if self._embedded_bytes > wire.MAX_MESSAGE_BYTES:
+                raise ModelError("the tensors outside its graphs have more than 2 GB")
+            remainder(message, *DATA_FIELDS)
+            message.MergeFromString(b"".join(wire.chunks(write_tensor(tensor, None, None))))
 
     def read_sparse(self, proto: pb.SparseTensorProto) -> SparseAttr:
         values, indices = self.read(proto.values), self.read(proto.indices)

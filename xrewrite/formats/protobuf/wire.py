@@ -4,8 +4,9 @@ Reading cuts each large tensor's bytes out and notes where they are. Writing lea
 their place, to be streamed out at the end.
 """
 
-from collections.abc import Iterable
-from typing import BinaryIO
+import io
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO
 
 from xrewrite.dialects.onnx.tensors import LARGE_BYTES, Tensor
 from xrewrite.errors import ModelError
@@ -17,6 +18,9 @@ MAX_GRAPH_DEPTH = 30
 
 EMBEDDED = "\0embedded"
 """The `external_data` key that stands for bytes cut out; its value is `offset length`."""
+
+LOCATION_KEY = b"\x0a\x08location\x12"
+"""How the entry of `external_data` that names the file starts."""
 
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 
@@ -55,13 +59,8 @@ def _strip(stream: BinaryIO, message: str, end: int, depth: int) -> bytes:
     if depth > 3 * MAX_GRAPH_DEPTH + 4:
         raise ModelError(f"subgraphs are nested more than {MAX_GRAPH_DEPTH} deep")
     routes, pieces = _ROUTES[message], []
-    kept_from = position = stream.tell()
-    while position < end:
-        tag = _read_varint(stream)
-        length = _payload_length(stream, tag)
-        start = stream.tell()
-        if start + length > end:
-            raise ModelError(f"the field at byte {position} runs past the end; is the file cut?")
+    kept_from = stream.tell()
+    for tag, position, start, length in _fields(stream, end):
         inner = routes.get(tag >> 3)
         if inner and length >= _WORTH_ENTERING.get(inner, LARGE_BYTES):
             stream.seek(kept_from)
@@ -74,9 +73,45 @@ def _strip(stream: BinaryIO, message: str, end: int, depth: int) -> bytes:
                 body = _strip(stream, inner, start + length, depth + 1)
                 pieces += (_varint(tag), _varint(len(body)), body)
             kept_from = start + length
-        position = stream.seek(start + length)
     stream.seek(kept_from)
     return b"".join((*pieces, stream.read(end - kept_from)))
+
+
+def data_locations(stream: BinaryIO, size: int) -> Iterator[bytes]:
+    """Where a serialized model says that its external tensors are. Large tensors aren't read."""
+    return _locations(stream, pb.ModelProto.DESCRIPTOR, size, 0)
+
+
+def _locations(stream: BinaryIO, descriptor: Any, end: int, depth: int) -> Iterator[bytes]:
+    if depth > 3 * MAX_GRAPH_DEPTH + 6:
+        raise ModelError(f"subgraphs are nested more than {MAX_GRAPH_DEPTH} deep")
+    for tag, _, start, length in _fields(stream, end):
+        known = descriptor.fields_by_number.get(tag >> 3)
+        if known is None or known.message_type is None:
+            continue
+        if length < 8 * LARGE_BYTES:
+            yield from locations_in(stream.read(length))
+        else:
+            yield from _locations(stream, known.message_type, start + length, depth + 1)
+
+
+def locations_in(serialized: bytes) -> Iterator[bytes]:
+    """The value of whatever looks like a `location` entry, in any message."""
+    for rest in map(io.BytesIO, serialized.split(LOCATION_KEY)[1:]):
+        yield rest.read(min(_read_varint(rest), len(serialized)))
+
+
+def _fields(stream: BinaryIO, end: int) -> Iterator[tuple[int, int, int, int]]:
+    """The tag and position of each field, and the start and length of its payload."""
+    position = stream.tell()
+    while position < end:
+        tag = _read_varint(stream)
+        length = _payload_length(stream, tag)
+        start = stream.tell()
+        if start + length > end:
+            raise ModelError(f"the field at byte {position} runs past the end; is the file cut?")
+        yield tag, position, start, length
+        position = stream.seek(start + length)
 
 
 def _payload_length(stream: BinaryIO, tag: int) -> int:

@@ -126,9 +126,10 @@ class _Writer:
 
     def _body(self, block: Block, signature: graphs.Signature, *, has_initializers: bool) -> _Body:
         body, names = _Body(), self.names
-        names.enter()
+        names.enter(block)
         for argument, info in zip(block.args, signature.inputs):
-            name = names.of[argument] = names.claim(info.name, argument.name_hint or "input")
+            name = names.claim_input(argument, info.name, argument.name_hint or "input")
+            names.of[argument] = name
             body.inputs.append(info._replace(name=name, type=info.type or argument.type))
             if info.default is not None:
                 body.initializers += self._initializer(info.default, name, b"")
@@ -152,11 +153,14 @@ class _Writer:
             except (ModelError, ValueError) as error:
                 raise ModelError(f"{op.describe()}: {error}") from None
         for value, name in copies:
-            self.domains[""] = None
-            copy = Node(op_type="Identity", input=[self._name(value)], output=[name])
-            body.nodes.append([copy.SerializeToString()])
+            self._copy(value, name, body)
         names.leave()
         return body
+
+    def _copy(self, value: SSAValue, name: str, body: _Body) -> None:
+        self.domains[""] = None
+        copy = Node(op_type="Identity", input=[self._name(value)], output=[name])
+        body.nodes.append([copy.SerializeToString()])
 
     def _name_outputs(
         self, block: Block, infos: Sequence[ValueInfo], body: _Body
@@ -171,7 +175,7 @@ class _Writer:
             elif (value, info.name) in claimed and info.name:
                 name = claimed[value, info.name]
             else:
-                name = claimed[value, info.name] = names.claim(info.name, "output")
+                name = claimed[value, info.name] = names.claim_output(value, info.name)
                 if is_local and value not in names.of:
                     names.of[value] = name
                 else:
@@ -202,7 +206,8 @@ class _Writer:
             if type(result.type) is NoneType:
                 continue
             if result not in names.of:
-                names.of[result] = names.claim(info.name, result.name_hint or op.op_type.lower())
+                stem = result.name_hint or op.op_type.lower()
+                names.of[result] = names.claim(result, info.name, stem)
             if info.type is not None and info.name in ("", names.of[result]):
                 body.declared.append(info._replace(name=names.of[result]))
         return [self._name(result) for result in op.results]
@@ -237,7 +242,7 @@ class _Writer:
         ]
         for key in dict.fromkeys(regions):
             blocks = [region.block for name, region in zip(regions, op.regions) if name == key]
-            attributes.append(self._graph_attribute(key, blocks))
+            attributes.append(self._graph_attribute(key, blocks, body))
 
         head = Node(
             input=[self._name(operand) for operand in op.operands],
@@ -251,12 +256,24 @@ class _Writer:
             parts += wire.field(Node.ATTRIBUTE_FIELD_NUMBER, attribute)
         return parts
 
-    def _graph_attribute(self, key: str, blocks: Sequence[Block]) -> Parts:
+    def _graph_attribute(self, key: str, blocks: Sequence[Block], body: _Body) -> Parts:
         is_list = key.endswith("[]")
         head = Attr(name=key.removesuffix("[]"), type=Attr.GRAPHS if is_list else Attr.GRAPH)
         number = Attr.GRAPHS_FIELD_NUMBER if is_list else Attr.G_FIELD_NUMBER
-        parts = (part for block in blocks for part in wire.field(number, self.graph(block)))
+        parts = (
+            part for block in blocks for part in wire.field(number, self._subgraph(block, body))
+        )
         return [head.SerializeToString(), *parts]
+
+    def _subgraph(self, block: Block, outer: _Body) -> Parts:
+        """It reads the values that its inputs shadow through copies of other names."""
+        shadowed = {value: self._name(value) for value in self.names.shadowed_in(block)}
+        for value in shadowed:
+            self._copy(value, alias := self.names.alias(value), outer)
+            self.names.of[value] = alias
+        parts = self.graph(block)
+        self.names.of |= shadowed
+        return parts
 
 
 def _initializer_value(op: OnnxOp) -> Attribute | None:

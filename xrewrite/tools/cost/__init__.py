@@ -9,7 +9,9 @@ from xrewrite.atomic import replacing
 from xrewrite.costmodel.estimate import Cost, Estimate, Unknown
 from xrewrite.costmodel.hardware import SHIPPED, Hardware, load_hardware
 from xrewrite.errors import UsageError, located
+from xrewrite.paths import file_path
 from xrewrite.tools import console
+from xrewrite.tools.clashes import refuse_clashes, side_inputs
 from xrewrite.tools.console import ArgumentParser, named_size, tell
 from xrewrite.tools.cost import reports
 
@@ -26,7 +28,7 @@ def _parser() -> ArgumentParser:
     add = parser.add_argument
     add("files", nargs="*", type=Path, metavar="INPUT",
         help="a model, two to compare, or a PyTorch trace (.json, .json.gz)")  # fmt: skip
-    add("-o", "--output-file", type=Path, metavar="FILE", help="default: standard output")
+    add("-o", "--output-file", type=file_path, metavar="FILE", help="default: standard output")
     add("--hardware", metavar="NAME|FILE", help=f"{', '.join(SHIPPED)}, or a profile; default: cpu")
     add("--dim", action="append", default=[], type=named_size, metavar="NAME=N",
         help="the size of a symbolic dimension")  # fmt: skip
@@ -42,7 +44,7 @@ def _parser() -> ArgumentParser:
     add("--measure", action="store_true", help="also time each model, interleaved")
     add("--inputs", type=Path, metavar="FILE.npz", help="inputs to run on, and to take sizes from")
     add("--provider", default="CPU", help="default: CPU")
-    add("--threads", type=console.count, default=1, metavar="N", help="default: 1")
+    add("--threads", type=console.thread_count, default=1, metavar="N", help="default: 1")
     add("--calibrate", nargs="?", const="", metavar="FILE.jsonl",
         help="write a profile of this machine, or fit one to the timings in a file")  # fmt: skip
     return parser
@@ -90,21 +92,22 @@ def _command(words: Sequence[str]) -> None:
 
         return calibrate(args)
     if args.format and args.files and args.files[-1].suffix.lower() in (".html", ".csv"):
-        args.output_file = args.files.pop()  # as in `--html report.html`
+        args.output_file = file_path(args.files.pop())  # as in `--html report.html`
     if len(args.files) not in (1, 2):
         raise UsageError("give one model or trace, or two to compare (see --help)")
     output: Path | None = args.output_file
-    if output and any(
-        path.exists() and output.exists() and path.samefile(output) for path in args.files
-    ):
-        raise UsageError(f"{output}: the report would replace the input")
+    refuse_clashes(
+        models=[path for path in args.files if not _is_trace(path)],
+        others=[*filter(_is_trace, args.files), *side_inputs(args)],
+        report=output,
+    )
     format = args.format or (output.suffix.lower()[1:] if output else "")
     text = reports.render(_estimates(args), format, args.top)
     if output is None:
-        sys.stdout.buffer.write(text.encode())
+        console.show(text)
     else:
         with located(output), replacing(output) as stream:
-            stream.write(text.encode())
+            stream.write(console.encoded(text, stream))
     return None
 
 

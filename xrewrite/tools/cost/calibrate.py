@@ -12,20 +12,25 @@ from xrewrite.costmodel.calibration import fit
 from xrewrite.costmodel.hardware import SHIPPED, load_hardware, save_hardware
 from xrewrite.costmodel.predictor import predict
 from xrewrite.costmodel.timings import read_timings
-from xrewrite.errors import UsageError
+from xrewrite.errors import UsageError, printable
+from xrewrite.paths import file_path
 from xrewrite.runtime.kernel_timings import kernels, time_kernel
 from xrewrite.runtime.session import Options, onnxruntime
+from xrewrite.tools.clashes import refuse_clashes, side_inputs
 from xrewrite.tools.console import plural, tell
 
 
 def calibrate(args: argparse.Namespace) -> None:
     if args.files:
         raise UsageError("--calibrate takes no model")
-    if args.calibrate:
-        timings = Path(args.calibrate)
+    timings = Path(args.calibrate) if args.calibrate else None
+    output = args.output_file or file_path(f"{timings.stem if timings else 'cpu'}.toml")
+    refuse_clashes(others=[*side_inputs(args), *filter(None, [timings])], report=output)
+    if timings:
         default = timings.stem if timings.stem in SHIPPED else "cpu"
         start, samples = load_hardware(args.hardware or default), read_timings(timings)
-        name, source = timings.stem, f"Fitted to {len(samples)} timings in {timings.name}."
+        name = printable(timings.stem)
+        source = f"Fitted to {len(samples)} timings in {printable(timings.name)}."
     else:
         start, options = (
             load_hardware(args.hardware or "cpu"),
@@ -41,7 +46,6 @@ def calibrate(args: argparse.Namespace) -> None:
         )
     sheets = () if start.fit_peaks else [s for s in start.sources if not s.startswith("Fitted to")]
     hardware = dataclasses.replace(fit(samples, start), name=name, sources=(*sheets, source))
-    output = args.output_file or Path(f"{name}.toml")
     save_hardware(hardware, output)
     error = statistics.mean(
         abs(predict(work, hardware).seconds / time - 1) for work, time in samples

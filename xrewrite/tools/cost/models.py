@@ -1,12 +1,12 @@
 """Estimating models, and measuring them."""
 
 import argparse
-from collections.abc import Mapping, Sequence
 
 from xrewrite.costmodel.estimate import Estimate
 from xrewrite.costmodel.graph import GraphCost
 from xrewrite.costmodel.hardware import Hardware
-from xrewrite.errors import UsageError, located
+from xrewrite.costmodel.sizes import check_names, dimension_names
+from xrewrite.errors import located
 from xrewrite.formats import loading
 from xrewrite.formats.loading import Format
 from xrewrite.pipeline import lower, make_context
@@ -22,17 +22,9 @@ def model_estimates(args: argparse.Namespace, hardware: Hardware) -> list[Estima
                 lower(context, module)
             costs.append(GraphCost(module, hardware))
     given = dict(args.dim)
-    if given:
-        _check_names(given, costs)
+    check_names(given, {name for cost in costs for name in dimension_names(cost.module, given)})
     if not (args.measure or args.inputs):
         return [cost.estimate(str(path), given) for cost, path in zip(costs, args.files)]
     from xrewrite.tools.cost.measuring import measured_estimates
 
     return measured_estimates(args, costs, given)
-
-
-def _check_names(given: Mapping[str, int], costs: Sequence[GraphCost]) -> None:
-    names = {name for cost in costs for name in cost.dimension_names()}
-    if unknown := given.keys() - names:
-        some = ", ".join(sorted(names, key=len)[:8]) or "none"
-        raise UsageError(f"--dim: there is no dimension {min(unknown)!r} (there are: {some})")

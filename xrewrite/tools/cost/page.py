@@ -7,7 +7,8 @@ from pathlib import Path
 from string import Template
 
 from xrewrite.costmodel.estimate import Cost, Estimate, costliest
-from xrewrite.tools.console import format_count, format_seconds, printable
+from xrewrite.errors import printable
+from xrewrite.tools.console import format_count, format_seconds
 from xrewrite.tools.cost.reports import Table, comparison_tables, node_table, op_table, summary
 
 _WIDTH, _HEIGHT, _LEFT, _BOTTOM, _PAD = 760, 380, 80, 46, 16

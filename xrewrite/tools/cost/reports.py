@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from xrewrite.costmodel.estimate import Cost, Estimate, costliest, summed
-from xrewrite.tools.console import format_bytes, format_count, format_seconds, plural, printable
+from xrewrite.errors import printable
+from xrewrite.tools.console import format_bytes, format_count, format_seconds, plural
 
 
 class Cell(NamedTuple):
