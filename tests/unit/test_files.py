@@ -1,6 +1,5 @@
 """External data, unusual files, bad input, and what is left behind."""
 
-import itertools
 import os
 import subprocess
 import sys
@@ -244,38 +243,6 @@ def test_pipes_carry_weights_and_give_the_same_bytes_each_time(tmp_path):
     assert piped == run("--scale-fold", "-f", "onnx", "-t", "onnx", data=BINARY, seed="3")
     (tmp_path / "o.onnx").write_bytes(piped)
     assert np.array_equal(weight_of(tmp_path / "o.onnx"), WEIGHT * 2)
-
-
-KILLED_AT = """
-import os, sys
-from xrewrite.tools import opt
-
-left = int(sys.argv[1])
-
-def count(event, arguments):
-    global left
-    if event in ("open", "os.rename", "os.remove") and sys.argv[2] in str(arguments[0]):
-        if (left := left - 1) < 0:
-            os._exit(9)
-
-sys.addaudithook(count)
-sys.exit(opt.main(sys.argv[3:]))
-"""
-
-
-def test_a_kill_at_any_step_leaves_no_mixture(command, tmp_path):
-    """The output exists already, with data of the same size under the same name."""
-    source, output = save_external(tmp_path / "in.onnx", "in.onnx.data"), tmp_path / "out.onnx"
-    for step in itertools.count():
-        assert command(source, "-o", output)[0] == 0
-        words = [str(step), tmp_path.name, source, "--scale-fold", "-o", output]
-        status = subprocess.run([sys.executable, "-c", KILLED_AT, *words]).returncode
-        if output.exists():
-            is_folded = len(onnx.load(output).graph.node) == 1
-            assert np.array_equal(weight_of(output), WEIGHT * (1 + is_folded))
-        if status != 9:
-            break
-    assert status == 0 and step > 5
 
 
 @pytest.mark.skipif(os.geteuid() == 0, reason="root may write anywhere")

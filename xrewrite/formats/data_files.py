@@ -11,8 +11,10 @@ from pathlib import Path
 from xrewrite.formats.neighbours import Neighbours, Reads
 from xrewrite.paths import hops
 
-# Readers refuse a location with a drive, a backslash or `..`, or that isn't UTF-8.
-_UNFIT = re.compile(r"(?<=^.):|\\|\.(?=\.|\Z)|[\ud800-\udfff]", re.DOTALL)
+# Readers refuse a location with a drive, a backslash or `..`, and text can't hold every character.
+_UNFIT = re.compile(
+    r"(?<=^.):|\\|\.(?=\.|\Z)|[\0-\x1f\x7f-\x9f\u202a-\u2069\ud800-\udfff]", re.DOTALL
+)
 _MAX_STEM_BYTES = 240
 
 

@@ -27,6 +27,12 @@ _Kind = onnx.AttributeProto
 _ALWAYS_PRINTABLE = (_Kind.INT, _Kind.INTS, _Kind.TENSOR, _Kind.GRAPH)
 _CONTROLS = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 """What would steer a terminal, or be changed on reading."""
+_UNQUOTED: dict[type[Message], tuple[str, ...]] = {
+    onnx.NodeProto: ("op_type", "domain", "overload"),
+    onnx.AttributeProto: ("name", "ref_attr_name"),
+    onnx.FunctionProto: ("name", "attribute"),
+}
+"""The fields that the syntax takes only as identifiers."""
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
@@ -79,13 +85,16 @@ def _make_printable(message: Message) -> None:
         if not _is_printable(onnx.GraphProto(name="g", initializer=[message])):
             message.CopyFrom(onnx.TensorProto(name=message.name, data_type=FLOAT16.code, dims=[0]))
         return
+    for field in _UNQUOTED.get(type(message), ()):
+        if isinstance(value := getattr(message, field), str):
+            parts = value.split(".") if field == "domain" else [value]
+            setattr(message, field, value and ".".join(map(_identifier, parts)))
+        else:
+            value[:] = map(_identifier, list(value))
     if isinstance(message, onnx.NodeProto):
-        message.op_type = _identifier(message.op_type)
-        message.domain = message.domain and ".".join(map(_identifier, message.domain.split(".")))
-        for attribute in message.attribute:
-            attribute.name = _identifier(attribute.name)
         for attribute in [a for a in message.attribute if a.type not in _ALWAYS_PRINTABLE]:
             node = onnx.NodeProto(op_type="A", output=["a"], attribute=[attribute])
+            node.attribute[0].name = "a"
             if not _is_printable(onnx.GraphProto(name="g", node=[node])):
                 message.attribute.remove(attribute)
     for child in children(message):
@@ -93,7 +102,6 @@ def _make_printable(message: Message) -> None:
 
 
 def _identifier(name: str) -> str:
-    """For the places where the syntax has no quotes."""
     return name if _IDENTIFIER.fullmatch(name) else "_" + re.sub(r"\W", "_", name, flags=re.ASCII)
 
 

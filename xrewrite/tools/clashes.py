@@ -38,18 +38,20 @@ def refuse_clashes(
     if report:
         _refuse(report, [*models, *others], "an input")
         _refuse(report, filter(None, [model_output]), "the output model")
-        if os.path.isfile(report):
-            _refuse(
-                report, Reads.of(set(models) - {STANDARD_INPUT}).entries, "the weights of an input"
-            )
-            if report.suffix.lower() in MODEL_SUFFIXES:
-                raise UsageError(f"{report}: writing it would replace a model")
+        if os.path.isfile(report) and _is_model(report):
+            raise UsageError(f"{report}: writing it would replace a model")
         if model_output and _is_data_of(model_output, report):
             raise UsageError(f"{report}: writing it would replace the weights of the output model")
     for output in filter(None, [model_output, report]):
         with located(output):
             if output is not STANDARD_OUTPUT and (entry := entry_to_replace(output)):
-                refuse_data_file(entry, ())
+                may_be_data = entry.exists() and not _is_model(entry)
+                sources = set(models) - {STANDARD_INPUT} if may_be_data else ()
+                refuse_data_file(entry, Reads.of(sources).entries)
+
+
+def _is_model(path: Path) -> bool:
+    return hops(path)[-1].suffix.lower() in MODEL_SUFFIXES
 
 
 def _refuse(output: Path, files: Iterable[Path], what: str) -> None:
