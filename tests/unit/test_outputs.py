@@ -1,6 +1,7 @@
 """Whatever happens during a write, the output is a whole model and no other model changes."""
 
 import gc
+import io
 import itertools
 import os
 import shutil
@@ -134,6 +135,19 @@ def test_a_damaged_model_is_taken_to_read_the_data_but_causes_no_pile():
     assert gain_of("cut.onnx") == 1 and gain_of("m.onnx") == 8 and len(files()) == 4
 
 
+def test_an_unreadable_model_is_taken_to_read_the_data(monkeypatch):
+    def guarded(path, mode):  # since root may read any file
+        if path.name == "theirs.onnx":
+            raise PermissionError
+        return open(path, mode)
+
+    make("m.onnx")
+    shutil.copy("m.onnx", "theirs.onnx")
+    monkeypatch.setattr(references, "open", guarded, raising=False)
+    make("m.onnx", 2)
+    assert (gain_of("theirs.onnx"), gain_of("m.onnx")) == (1, 2)
+
+
 def test_finding_references_reads_no_weights(monkeypatch):
     proto = model()
     proto.graph.initializer.add(name="half", data_type=10, dims=[1 << 18], int32_data=[9] * 2**18)
@@ -141,20 +155,10 @@ def test_finding_references_reads_no_weights(monkeypatch):
     Path("weights").write_bytes(bytes(range(256)) * 4096)
     sizes = []
 
-    class Counting:
-        def __init__(self, *arguments):
-            self.stream = open(*arguments)  # noqa: SIM115
-            self.seek, self.tell = self.stream.seek, self.stream.tell
-
-        def __enter__(self):
-            return self
-
-        def __exit__(self, *_):
-            self.stream.close()
-
+    class Counting(io.FileIO):
         def read(self, size):
             sizes.append(size)
-            return self.stream.read(size)
+            return super().read(size)
 
     monkeypatch.setattr(references, "open", Counting, raising=False)
     assert references.data_locations(Path("m.onnx")) == {"w"}
@@ -244,7 +248,7 @@ def test_a_signal_at_any_step_leaves_a_whole_model(name, has_copy):
                 shutil.copy("m.onnx", "copy.onnx")
             print(step, file=runner.stdin, flush=True)
             status = int(runner.stdout.readline())
-            assert all(gain_of(file) == 1 for file in files() if file.endswith(".onnx"))
+            assert gain_of("m.onnx") == 1 and (not has_copy or gain_of("copy.onnx") == 1)
             assert name == "SIGKILL" or not any(file.startswith(".") for file in files())
             if status == 0:
                 break
@@ -268,6 +272,16 @@ def test_a_write_in_the_middle_of_another(monkeypatch):
     monkeypatch.setattr(Stored, "chunks", interrupted)
     xrewrite.save("in.onnx", "m.onnx")
     assert (gain_of("m.onnx"), gain_of("other.onnx"), len(files())) == (1, 4, 6)
+
+
+def test_a_disk_that_fills_after_the_commit_leaves_the_new_model(monkeypatch):
+    def full_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    make("m.onnx")
+    monkeypatch.setattr(shutil, "copyfileobj", full_disk)
+    make("m.onnx", 2)
+    assert gain_of("m.onnx") == 2 and files() == ["m.onnx", "m.onnx.xr1.data"]
 
 
 def test_two_writers_commit_in_turns(monkeypatch):

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -53,14 +54,15 @@ class Session:
         if not options.optimize:
             settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         providers = [_provider(options.provider, runtime.get_available_providers())]
-        self._folder = tempfile.TemporaryDirectory(prefix="xrewrite-", ignore_cleanup_errors=True)
-        path = Path(self._folder.name) / "model.onnx"
-        try:
-            Writer(Format.ONNX).save([Model(module)], path)
-            self._session = runtime.InferenceSession(path, settings, providers)
-        except Exception as error:  # onnxruntime's exceptions share no narrower base
-            self._folder.cleanup()
-            raise RunError(error) from None
+        with ExitStack() as stack:
+            folder = tempfile.TemporaryDirectory(prefix="xrewrite-", ignore_cleanup_errors=True)
+            path = Path(stack.enter_context(folder)) / "model.onnx"
+            try:
+                Writer(Format.ONNX).save([Model(module)], path)
+                self._session = runtime.InferenceSession(path, settings, providers)
+            except Exception as error:  # onnxruntime's exceptions share no narrower base
+                raise RunError(error) from None
+            self._folder = stack.pop_all()
         self.input_names: list[str] = [value.name for value in self._session.get_inputs()]
         self._output_names: list[str] = [value.name for value in self._session.get_outputs()]
 
@@ -69,7 +71,7 @@ class Session:
 
     def __exit__(self, *_: object) -> None:
         del self._session
-        self._folder.cleanup()
+        self._folder.close()
 
     def run(self, feed: Feed) -> dict[str, Any]:
         try:
