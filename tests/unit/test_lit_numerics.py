@@ -11,13 +11,21 @@ from xrewrite.pipeline import all_rules
 FOLDER = TESTS / "filecheck" / "rewrites"
 
 
+def applies(flag, piece):
+    """A size may be meant for another piece of the file."""
+    if size := re.match(r"--dim=(\w+)=", flag):
+        return re.search(rf"[\[,]{size[1]}[,\]]", piece)
+    return flag not in ("%s", "--split-input-file")
+
+
 def cases(suffix, separator):
     for path in sorted(FOLDER.rglob(f"*.{suffix}")):
         text = path.read_text()
-        flags = re.search(r"RUN: (?:%opt|xrewrite-opt)([^|>\n]*?)(?: 2>| \|)", text)[1].split()
-        flags = [flag for flag in flags if flag not in ("%s", "--split-input-file")]
+        line = re.search(r"RUN: (?:%opt|xrewrite-opt)([^|>\n]*?)(?: 2>| \|)", text)[1]
+        words = line.replace("--dim ", "--dim=").split()
         for piece in text.split(separator):
             name = re.search(r"CHECK-LABEL: @?(\w+)", piece)[1]
+            flags = [word for word in words if applies(word, piece)]
             yield pytest.param(piece, flags, id=f"{path.stem}-{name}")
 
 

@@ -50,23 +50,26 @@ NAMES = ["größe", 'a"\\é', "a\n# xrewrite.remainder 0 0\n", "\x1b[2J\x9b\r\0"
 
 @ROUTES
 @pytest.mark.parametrize("name", NAMES, ids=ascii)
-@pytest.mark.parametrize("has_remainder", [False, True])
-def test_any_name_in_any_place(through, name, has_remainder):
-    body = helper.make_graph([], name, [], [onnx.ValueInfoProto(name=name)])
+def test_any_name_in_any_place(through, name):
+    inner = helper.make_node("Neg", [name], ["inner"])
+    body = helper.make_graph([inner], name, [], [onnx.ValueInfoProto(name="inner")])
     attributes = {name: 1, f"{name}s": name, f"{name}g": body}
     nodes = [
-        helper.make_node("Relu", [name], ["y"], name, "a doc string" * has_remainder),
+        helper.make_node("Relu", [name], ["y"], name),
         helper.make_node(name, [name], [f"{name}2"], domain=name, **attributes),
     ]
-    body = next(a.g for a in nodes[1].attribute if a.HasField("g"))
-    body.output[0].name = "inner"
-    body.node.append(helper.make_node("Neg", [name], ["inner"]))
     values = [helper.make_tensor_value_info(each, 1, [name]) for each in (name, "y")]
     opsets = [helper.make_opsetid("", 18), helper.make_opsetid(name, 1)]
     graph = helper.make_graph(nodes, name, values[:1], values[1:])
     model = helper.make_model(graph, opset_imports=opsets, producer_name=name)
     model.functions.append(helper.make_function(name, name, [name], [name], [], opsets, [name]))
     assert_round_trips(model, through)
+
+
+def test_the_mark_in_a_name_is_no_remainder():
+    model = parse("g (float[2] x) => (float[2] y) { y = Relu(x) }")
+    model.graph.node[0].name = NAMES[2]
+    assert_round_trips(model, ["onnxtxt"])
 
 
 @pytest.mark.parametrize("format", ["onnxtxt", "mlir"])

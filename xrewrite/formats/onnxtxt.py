@@ -86,11 +86,13 @@ def _make_printable(message: Message) -> None:
             message.CopyFrom(onnx.TensorProto(name=message.name, data_type=FLOAT16.code, dims=[0]))
         return
     for field in _UNQUOTED.get(type(message), ()):
-        if isinstance(value := getattr(message, field), str):
-            parts = value.split(".") if field == "domain" else [value]
-            setattr(message, field, value and ".".join(map(_identifier, parts)))
-        else:
+        if not isinstance(value := getattr(message, field), str):
             value[:] = map(_identifier, list(value))
+        elif value:
+            parts = value.split(".") if field == "domain" else [value]
+            setattr(message, field, ".".join(map(_identifier, parts)))
+    if isinstance(message, onnx.AttributeProto) and message.HasField("g"):
+        message.g.name = _identifier(message.g.name)
     if isinstance(message, onnx.NodeProto):
         for attribute in [a for a in message.attribute if a.type not in _ALWAYS_PRINTABLE]:
             node = onnx.NodeProto(op_type="A", output=["a"], attribute=[attribute])

@@ -62,14 +62,14 @@ def keep_readable(doomed: Iterable[Path]) -> None:
     """Let modules that are still in use read these files after they are replaced or removed."""
     if os.name != "posix":  # elsewhere, a file that is open can't be replaced
         return
-    if any(file.kept is not None for file in _IN_USE.values()):
-        gc.collect()  # IR is cyclic, and dead modules would hold on to disk space
-    for path in doomed:
-        versions = set(map(_Version.of, statuses([path])))
-        for file in _IN_USE.values():
-            if file.kept is None and file.version in versions:
-                file.kept = os.open(path, os.O_RDONLY)
-                weakref.finalize(file, os.close, file.kept)
+    paths = {_Version.of(status): path for path in doomed for status in statuses([path])}
+    is_kept = {file.version: file.kept is not None for file in _IN_USE.values()}
+    if any(is_kept.values()) and not paths.keys().isdisjoint(is_kept):
+        gc.collect()  # IR is cyclic, so the files of dead modules would pile up
+    for file in _IN_USE.values():
+        if file.kept is None and file.version in paths:
+            file.kept = os.open(paths[file.version], os.O_RDONLY)
+            weakref.finalize(file, os.close, file.kept)
 
 
 def data_file(model: Path, location: str) -> DataFile:
