@@ -152,9 +152,10 @@ def make_context(settings: "Settings", allow_unregistered: bool = False) -> "Set
 
 def run_pass(context: Context, step: ModulePass, module: ModuleOp) -> None:
     try:
-        step.apply(context, module)
-        if step.name not in PASSES:  # the tests verify after ours
-            module.verify()
+        if step.name in PASSES:
+            step.apply(context, module)  # the tests verify after ours
+        else:
+            _run_foreign(context, step, module)
     except DiagnosticException as error:
         raise ModelError(f"{step.name} failed: {error}") from None
     except Exception as error:
@@ -162,6 +163,15 @@ def run_pass(context: Context, step: ModulePass, module: ModuleOp) -> None:
             raise
         # xDSL's passes refuse a module, or miss a tool, with any kind of exception.
         raise ModelError(f"{step.name} failed: {str(error) or type(error).__name__}") from error
+
+
+def _run_foreign(context: Context, step: ModulePass, module: ModuleOp) -> None:
+    from xrewrite.rewrites.foreign import obeying
+    from xrewrite.rewrites.settings import settings_of
+
+    with obeying(settings_of(context), module):
+        step.apply(context, module)
+    module.verify()
 
 
 def run_passes(context: "SettingsContext", passes: Iterable[ModulePass], module: ModuleOp) -> None:

@@ -35,7 +35,7 @@ class GraphCost:
         self.body = graphs.main_graph(module).body.blocks[0]
         if any(type(op) is CustomOp for op in self.body.walk()):
             extensions.installed()
-        self.facts = Facts()
+        self.facts = Facts(by_name=True)
         self.facts.settle(module)
         self.works = {op: work_of(op, self.facts) for op in self.body.walk() if graphs.is_node(op)}
         self.kernels = fused_kernels(self.body, self.facts) if hardware.runtime_fuses else {}

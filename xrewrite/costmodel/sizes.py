@@ -55,15 +55,18 @@ class Sizes:
             dims.as_atom(dim)
             for body in self._bodies
             for argument in body.args
-            for dim in (facts.shape(argument) or ())[:1]
+            for dim in self._shape(argument)[:1]
         }
 
     def __call__(self, dim: Dim) -> int:
         if isinstance(dim, int):
             return dim
         if dim not in self._values:
-            self._values[dim] = max(dims.evaluate(dim, self._size_of), 0)
+            self._values[dim] = max(dims.evaluate(dims.by_name(dim), self._size_of), 0)
         return self._values[dim]
+
+    def _shape(self, value: SSAValue) -> dims.Shape:
+        return tuple(map(dims.by_name, self.facts.shape(value) or ()))
 
     def _size_of(self, leaf: Atom) -> int:
         if leaf not in self.chosen:
@@ -80,8 +83,8 @@ class Sizes:
         """A cache shows as an output of length `past + new`, where an input has length `past`."""
         sizes: dict[Atom, int] = {}
         for body in self._bodies:
-            inputs = {self.facts.shape(value) for value in body.args}
-            for shape in {self.facts.shape(value) or () for value in yielded(body)}:
+            inputs = set(map(self._shape, body.args))
+            for shape in set(map(self._shape, yielded(body))):
                 for axis, dim in enumerate(shape):
                     for new in dims.leaves(dim):
                         past = dim - dims.of_atom(new)
@@ -122,7 +125,7 @@ class Sizes:
             for body in self._bodies
             for value, info in zip(yielded(body), graphs.signature_of(body).outputs)
             for axis, name in info.dim_names
-            if axis < len(shape := self.facts.shape(value) or ())
+            if axis < len(shape := self._shape(value))
         }
 
     @cached_property
@@ -141,7 +144,7 @@ def dimension_names(module: ModuleOp, wanted: Collection[str]) -> set[str]:
     if names.issuperset(wanted):
         return names
     extensions.installed()  # they may give shapes
-    (facts := Facts()).settle(module)
+    (facts := Facts(by_name=True)).settle(module)
     sizes = Sizes(module, facts, {})
     return {*names, *sizes.output_dims, *(origin.name for origin in sizes.origins.values())}
 

@@ -153,7 +153,7 @@ def _move_into(layers: list[Layer], bias: Bias, editor: Editor) -> Outcome:
 
 def _rows_sum_to_one(found: Attention, editor: Editor) -> bool:
     facts = editor.facts
-    *_, queries, keys = facts.known.shape(found.output.x)
+    queries, keys = (facts.known.shape(x)[-2] for x in found.output.operands)
     if not dims.zero_implies_zero(keys, queries):
         return False
     if not found.has_nan_guard or guard_never_fires(found, editor.ranges):

@@ -16,7 +16,7 @@ from xrewrite.analysis.facts import Facts
 from xrewrite.dialects.onnx import graphs, labels, ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.labels import Label, ValueInfo
-from xrewrite.dialects.onnx.structure import IfOp, ReturnOp, yielded
+from xrewrite.dialects.onnx.structure import IfOp, ReturnOp, Terminator, yielded
 from xrewrite.dialects.onnx.types import UNKNOWN, split_tensor_type, tensor_type, without_shape
 
 
@@ -34,6 +34,8 @@ def correct_declarations(module: ModuleOp, facts: Facts) -> None:
         for op in graphs.all_ops(function):
             if isinstance(op, OnnxOp) and op.results:
                 _correct(op, op.results, facts, meanings)
+            for body in (body for region in op.regions for body in region.blocks):
+                _drop_minus_ones(body)
             if isinstance(op, IfOp):
                 _correct_branches(op, facts)
         if isinstance(end := block.last_op, ReturnOp):
@@ -65,7 +67,20 @@ def _proven(info: ValueInfo, value: SSAValue, facts: Facts, meanings: dict[str, 
         if axis < len(shape) and meanings.setdefault(name, dim := dims.by_name(shape[axis])) == dim
     )
     sizes = tuple(size if size == dim else None for size, dim in zip(sizes, shape))
-    return info._replace(type=tensor_type(element, sizes), dim_names=names)
+    return info._replace(type=tensor_type(element, sizes), dim_names=names, has_minus_one=False)
+
+
+def _drop_minus_ones(block: Block) -> None:
+    """Some exporters write -1 for any size. ONNX's inference computes with it as a number."""
+    if not isinstance(block.last_op, Terminator):
+        return
+    signature = graphs.signature_of(block)
+    if any(info.has_minus_one for info in (*signature.inputs, *signature.outputs)):
+        inputs, outputs = (
+            [info._replace(has_minus_one=False) for info in infos]
+            for infos in (signature.inputs, signature.outputs)
+        )
+        graphs.set_signature(block, signature._replace(inputs=inputs, outputs=outputs))
 
 
 def _unproven_sizes(

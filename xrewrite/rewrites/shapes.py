@@ -8,13 +8,13 @@ from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, OpResult
+from xdsl.ir import Block, OpResult, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from xrewrite.analysis import dims
-from xrewrite.analysis.fact import Fact
 from xrewrite.analysis.facts import Facts
+from xrewrite.analysis.meetings import with_combined_namesakes
 from xrewrite.analysis.uses import is_output
 from xrewrite.analysis.value_types import inner_values, type_of
 from xrewrite.dialects.onnx import graphs, labels
@@ -23,6 +23,7 @@ from xrewrite.dialects.onnx.labels import Label, ValueInfo
 from xrewrite.dialects.onnx.structure import ConstantOp, yielded
 from xrewrite.dialects.onnx.types import UNKNOWN, split_tensor_type, tensor_type
 from xrewrite.errors import UsageError, choices
+from xrewrite.rewrites.declarations import correct_declarations
 
 
 @dataclass(frozen=True)
@@ -34,29 +35,40 @@ class InferShapesPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         facts, taken = Facts(), _dimension_names(op) | _invented_names(op)
         facts.settle(op)
+        hints = facts
+        for block in _bodies(op):
+            hints = with_combined_namesakes(block, hints)[1]
+
+        def described(info: ValueInfo, value: SSAValue) -> ValueInfo:
+            """Numbers are proven. Names may take axes to be equal that the graph combines."""
+            axes = enumerate(zip(facts.shape(value) or (), hints.shape(value) or ()))
+            names = tuple(
+                (axis, _spelling(hint, taken))
+                for axis, (dim, hint) in axes
+                if not isinstance(dim, int) and not isinstance(hint, int)
+            )
+            return info._replace(type=type_of(facts[value]), dim_names=names)
+
         for block in _bodies(op):
             signature = graphs.signature_of(block)
             outputs = [
-                _completed(info, _described(info, facts[value], taken))
+                _completed(info, described(info, value))
                 for info, value in zip(signature.outputs, yielded(block))
             ]
             if isinstance(block.last_op, OnnxOp):  # `func.return` pins the signature
                 graphs.set_signature(block, signature._replace(outputs=outputs))
-        for value, fact in [(value, facts[value]) for value in inner_values(op)]:
-            if fact.element is None:
+        inferred = [(value, described(labels.UNNAMED, value)) for value in inner_values(op)]
+        for value, found in inferred:
+            if found.type is None or found.type is UNKNOWN:
                 continue
             if isinstance(value, OpResult) and not isinstance(value.op, ConstantOp):
                 owner = cast(OnnxOp, value.op)
                 infos = list(owner.result_infos)
                 if (info := infos[value.index]).name or graphs.IR_VERSION in op.attributes:
-                    declared = (
-                        info._replace(type=None)
-                        if is_output(value)
-                        else _described(info, fact, taken)
-                    )
-                    infos[value.index] = declared
+                    declared = info._replace(type=found.type, dim_names=found.dim_names)
+                    infos[value.index] = info._replace(type=None) if is_output(value) else declared
                     owner.attributes[labels.RESULTS] = Label(tuple(infos))
-            Rewriter.replace_value_with_new_type(value, type_of(fact))
+            Rewriter.replace_value_with_new_type(value, found.type)
 
 
 def _bodies(module: ModuleOp) -> list[Block]:
@@ -75,17 +87,9 @@ def _invented_names(module: ModuleOp) -> set[str]:
     return {name for info in outputs for _, name in info.dim_names if "unknown_" in name}
 
 
-def _described(info: ValueInfo, fact: Fact, taken: Collection[str]) -> ValueInfo:
-    symbolic = (
-        (axis, dim) for axis, dim in enumerate(fact.shape or ()) if not isinstance(dim, int)
-    )
-    names = tuple((axis, _spelling(dim, taken)) for axis, dim in symbolic)
-    return info._replace(type=type_of(fact), dim_names=names)
-
-
 def _spelling(dim: dims.Dim, taken: Collection[str]) -> str:
     """Equal names promise equal sizes, so an expression must not look like an input's name."""
-    if (atom := dims.as_atom(dim)) is not None and atom.kind == "symbol":
+    if (atom := dims.as_atom(dim)) and atom.kind == "symbol" and dims.by_name(dim) == dim:
         return dims.name_of(atom)
     text = re.sub(r"\?(\d+)", r"unknown_\1", str(dim))
     while text in taken:
@@ -137,6 +141,7 @@ def fix_dims(module: ModuleOp, sizes: Mapping[str, int]) -> None:
                 if infos := labels.label(op, key, ()):
                     shapes = chain((facts.shape(value) or () for value in values), repeat(()))
                     op.attributes[key] = Label(tuple(map(_fixed, infos, repeat(sizes), shapes)))
+    correct_declarations(module, Facts())
 
 
 def _fixed(info: ValueInfo, sizes: Mapping[str, int], inferred: dims.Shape) -> ValueInfo:

@@ -57,7 +57,7 @@ class InputMaker:
         block = graphs.main_graph(module).body.block
         pairs = zip(block.args, graphs.signature_of(block).inputs)
         self.inputs = [(value, info) for value, info in pairs if info.default is None]
-        self.facts = Facts()
+        self.facts = Facts(by_name=True)
         self.dims = {**implied_sizes(block, self.facts), **dims}
         self.random = np.random.default_rng(0)
 

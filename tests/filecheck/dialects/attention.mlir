@@ -1,7 +1,7 @@
 // RUN: xrewrite-opt %s --split-input-file --verify-diagnostics --attention-fuse -p cse | filecheck %s
 
 // CHECK-LABEL: @fused
-// CHECK:       "xrw.attention"(%q, %k, %v, %keep) <{scale = 5.000000e-01 : f32, masked_rows = "nan"}>
+// CHECK:       "xrw.attention"(%q, %k, %v, %keep) <{scale = 5.000000e-01 : f32, masked_rows = "nan", selects = 1 : si64}>
 func.func @fused(%q: tensor<3x4xf32>, %k: tensor<5x4xf32>, %v: tensor<5x2xf32>, %keep: tensor<5xi1>) -> tensor<3x2xf32> {
   %two = onnx.Constant dense<2.0> : tensor<f32>
   %hidden = onnx.Constant dense<0xFF800000> : tensor<f32>

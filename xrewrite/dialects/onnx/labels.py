@@ -35,6 +35,8 @@ class ValueInfo(NamedTuple):
     proto: bytes = b""
     default: Attribute | None = None
     """The initializer of an input, which the caller may override."""
+    has_minus_one: bool = False
+    """Whether `proto` has -1 for a dimension that is not known, and is to be written so."""
 
     @staticmethod
     def from_attribute(attribute: Attribute) -> "ValueInfo":
@@ -51,6 +53,7 @@ class ValueInfo(NamedTuple):
             tuple((int(axis), re.sub(r"\\(.)", r"\1", name)) for axis, name in pairs),
             bytes_of(entries.get(PROTO, empty)),
             None if default is None else from_builtin(default),
+            "onnx.minus_one" in entries,
         )
 
     def entries(self) -> dict[str, Attribute]:
@@ -61,6 +64,7 @@ class ValueInfo(NamedTuple):
             "onnx.type": self.type,
             "onnx.dim_params": ",".join(f"{axis}:{name}" for axis, name in escaped),
             "onnx.default": self.default,
+            "onnx.minus_one": self.has_minus_one,
             PROTO: self.proto,
         }
         return {key: from_python(value) for key, value in entries.items() if value}

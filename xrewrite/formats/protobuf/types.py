@@ -128,7 +128,9 @@ def _read_serialized_type(serialized: bytes) -> tuple[Attribute, DimNames, bool]
 def read_value_info(proto: pb.ValueInfoProto) -> ValueInfo:
     name = proto.name
     type, names, whole = _read_serialized_type(proto.type.SerializeToString())
-    return ValueInfo(name, type, names, remainder(proto, "name", *["type"] * whole))
+    has_minus_one = not whole and bool(_negative_dims(proto))
+    rest = remainder(proto, "name", *["type"] * whole)
+    return ValueInfo(name, type, names, rest, None, has_minus_one)
 
 
 def write_value_info(info: ValueInfo) -> bytes:
@@ -138,4 +140,10 @@ def write_value_info(info: ValueInfo) -> bytes:
     still_true = proto.HasField("type") and read_type(proto.type) == (type, info.dim_names)
     if type != UNKNOWN and not still_true:
         proto.type.CopyFrom(write_type(type, info.dim_names))
+    for dim in _negative_dims(proto) if info.proto and not info.has_minus_one else ():
+        dim.ClearField("dim_value")
     return proto.SerializeToString()
+
+
+def _negative_dims(proto: pb.ValueInfoProto) -> list[pb.TensorShapeProto.Dimension]:
+    return [dim for dim in proto.type.tensor_type.shape.dim if dim.dim_value < 0]

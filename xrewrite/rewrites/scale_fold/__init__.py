@@ -186,12 +186,12 @@ class _Folder:
             editor.at(result.op)
             editor.replace_value(result, scaled := editor.constant(tensor))
             editor.changed([scaled], "scaled")
-        editor.changed([v for v in plan.values if v not in plan.constants], "scaled")
         for (op, index), factor in plan.relocated.items():
             editor.at(op)
             scale = editor.constant(factor.astype(element.dtype))
             editor.set_inputs(op, {index: editor.build("Mul", op.operands[index], scale)})
             names.append(f"a smaller Mul before {op.describe()}")
+        editor.changed([v for v in plan.values if v not in plan.constants], "scaled")
         more = f" and {len(names) - 4} more" if len(names) > 4 else ""
         return f"into {', '.join(names[:4])}{more}"
 
