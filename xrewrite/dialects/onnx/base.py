@@ -17,6 +17,7 @@ from xrewrite.dialects.onnx import labels
 from xrewrite.dialects.onnx.attributes import from_builtin, to_python
 from xrewrite.dialects.onnx.elements import BY_TYPE
 from xrewrite.dialects.onnx.types import split_tensor_type
+from xrewrite.dialects.onnx.undecided import MalformedOpError, expect
 
 OPSETS = "onnx.opsets"
 """On the module, and on a local function: the version of each domain."""
@@ -83,11 +84,13 @@ class Attr(Generic[T]):
         value = op.attr(self.key, self.default)
         if value is ...:
             raise VerifyException(f"the attribute {self.key} is missing")
-        if value is not self.default and (
-            not isinstance(value, self.kind)
-            or (self.kind is tuple and any(type(item) is not int for item in value))
-        ):
+        if value is not self.default and not _is_of_kind(value, self.kind):
             raise VerifyException(f"the attribute {self.key} can't be {op.properties[self.key]}")
+
+
+def _is_of_kind(value: Any, kind: type | tuple[type, ...]) -> bool:
+    """The kind `tuple` is a list of integers."""
+    return isinstance(value, kind) and (kind is not tuple or all(type(n) is int for n in value))
 
 
 def integer(default: Any = ..., key: str = "") -> Attr[int]:
@@ -143,9 +146,10 @@ class OnnxOp(Operation):
         if cls.__name__.endswith("Op") and "op_type" not in vars(cls):
             cls.op_type = cls.__name__.removesuffix("Op")
             cls.name = f"onnx.{cls.op_type}"
-        members = vars(cls).values()
-        cls._attrs += tuple(member for member in members if isinstance(member, Attr))
-        cls._required += tuple(member.index for member in members if isinstance(member, Input))
+        bases = reversed(cls.__mro__[: cls.__mro__.index(OnnxOp)])
+        members = [member for base in bases for member in vars(base).values()]
+        cls._attrs = tuple(member for member in members if isinstance(member, Attr))
+        cls._required = tuple(member.index for member in members if isinstance(member, Input))
 
     @classmethod
     def create(
@@ -182,6 +186,11 @@ class OnnxOp(Operation):
         value = self._operands[index]
         return None if type(value.type) is NoneType else value
 
+    def required_input(self, index: int) -> SSAValue:
+        if (value := self.input(index)) is None:
+            raise MalformedOpError(f"input {index} is missing")
+        return value
+
     @property
     def output(self) -> OpResult:
         return self.results[0]
@@ -189,6 +198,31 @@ class OnnxOp(Operation):
     def attr(self, key: str, default: Any = None) -> Any:
         attribute = self.properties.get(key)
         return default if attribute is None else to_python(attribute)
+
+    # No verifier has seen the attributes that a class doesn't declare, so these check their kinds.
+
+    def _checked_attr(self, key: str, kind: type, default: object) -> Any:
+        if not _is_of_kind(value := self.attr(key, default), kind):
+            raise MalformedOpError(f"the attribute {key} is missing, or of the wrong kind")
+        return value
+
+    def int_attr(self, key: str, default: int | None = None) -> int:
+        """Without a default it is required, here and below."""
+        return self._checked_attr(key, int, default)
+
+    def count_attr(self, key: str, default: int | None = None) -> int:
+        """A positive integer."""
+        expect((count := self.int_attr(key, default)) > 0)
+        return count
+
+    def ints_attr(self, key: str, default: tuple[int, ...] | None = None) -> tuple[int, ...]:
+        return self._checked_attr(key, tuple, default)
+
+    def float_attr(self, key: str, default: float | None = None) -> float:
+        return self._checked_attr(key, float, default)
+
+    def string_attr(self, key: str, default: str | None = None) -> str:
+        return self._checked_attr(key, str, default)
 
     @property
     def node_name(self) -> str:
