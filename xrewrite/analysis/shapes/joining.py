@@ -9,6 +9,7 @@ from xrewrite.analysis.shapes.rules import (
     shape_rule,
 )
 from xrewrite.dialects.onnx import ops
+from xrewrite.dialects.onnx.undecided import paired
 from xrewrite.dialects.xrw import FusedConcatOp
 
 
@@ -27,7 +28,7 @@ def _fused_concat(op: FusedConcatOp, known: Known) -> Entries:
 
 def _joined(shapes: list[Shape], axis: int) -> Shape:
     axis = axis_in(axis, len(shapes[0]))
-    columns = list(zip(*shapes, strict=True))
+    columns = list(paired(*shapes))
     # onnxruntime skips empty inputs without comparing their shapes, so prefer one that isn't.
     chosen = next((shape for shape in shapes if shape[axis] != 0), shapes[0])
     common = [
