@@ -11,14 +11,17 @@ from typing import Any, NamedTuple
 from xdsl.ir import SSAValue
 
 from xrewrite.analysis.dims import Dim, Shape, product, static
-from xrewrite.analysis.facts import UNDECIDED, Facts
+from xrewrite.analysis.facts import Facts
 from xrewrite.analysis.shapes import Known
 from xrewrite.analysis.shapes.computing import reduced_axes
-from xrewrite.analysis.shapes.moving import cuts_of
-from xrewrite.analysis.shapes.rules import axes_in, axis_in
+from xrewrite.analysis.shapes.moving import cuts_of, paddings_of
+from xrewrite.analysis.shapes.rules import axis_in
+from xrewrite.analysis.shapes.windows import filters_of
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
+from xrewrite.dialects.onnx.evaluation import expect_indices
 from xrewrite.dialects.onnx.table import OpTable
+from xrewrite.dialects.onnx.undecided import UndecidedError, paired
 from xrewrite.dialects.xrw import AttentionOp
 
 Labels = tuple[int | None, ...]
@@ -69,7 +72,7 @@ def indexing_of(op: OnnxOp, facts: Facts) -> Indexing:
     try:
         rule = INDEXING_RULES.get(op)
         return rule(op, facts.known) if rule else Indexing((), ())
-    except UNDECIDED:
+    except UndecidedError:
         return Indexing((), ())
 
 
@@ -128,14 +131,14 @@ def _reshaping(op: families.Reshaping, known: Known) -> Indexing:
 
 @_rule(ops.TransposeOp)
 def _transpose(op: ops.TransposeOp, known: Known) -> Indexing:
-    rank = len(known.shape(op.x))
-    return Indexing([_all_but(rank)], [Axes(op.permutation(rank))])
+    order = op.permutation(len(known.shape(op.x)))
+    return Indexing([_all_but(len(known.shape(op.x, rank=len(order))))], [Axes(order)])
 
 
 @_rule(ops.TileOp)
 def _tile(op: ops.TileOp, known: Known) -> Indexing:
     shape = known.shape(op.x)
-    view = tuple(dim for pair in zip(known.dims(op.repeats), shape, strict=True) for dim in pair)
+    view = tuple(dim for pair in paired(known.dims(op.repeats), shape) for dim in pair)
     labels = tuple(label for axis in range(len(shape)) for label in (None, axis))
     return Indexing([_all_but(len(shape))], [Axes(labels, view)])
 
@@ -158,7 +161,7 @@ def _pieces(
 ) -> tuple[list[Axes], list[Axes]]:
     rank = len(known.shape(whole))
     axis = axis_in(axis, rank)
-    sizes = static(known.shape(piece)[axis] for piece in pieces)
+    sizes = static(known.shape(piece, rank=rank)[axis] for piece in pieces)
     if sizes is None or len(sizes) > _MAX_PARTS:
         return [_all_but(rank, [axis])], [_all_but(rank, [axis])] * len(pieces)
     axes, ends = _all_but(rank), list(accumulate(sizes))
@@ -183,7 +186,8 @@ def _gather(op: ops.GatherOp, known: Known) -> Indexing:
     rank, axis = len(shape), axis_in(op.axis, len(shape))
     size = shape[axis]
     if picks is not None and isinstance(size, int):
-        part = Part([axis_in(pick, size) for pick in picks.ravel().tolist()], size)
+        expect_indices(picks, size)
+        part = Part([pick % size for pick in picks.ravel().tolist()], size)
         view = (*shape[:axis], picks.size, *shape[axis + 1 :])
         return Indexing([_all_but(rank)], [Axes(_all_but(rank).labels, view, {axis: part})])
     table = _all_but(rank, [axis]).labels
@@ -194,12 +198,8 @@ def _gather(op: ops.GatherOp, known: Known) -> Indexing:
 
 @_rule(ops.PadOp)
 def _pad(op: ops.PadOp, known: Known) -> Indexing:
-    def padded(rank: int) -> list[int]:
-        axes = range(rank) if op.axes is None else axes_in(known.ints(op.axes), rank)
-        pads = known.entries(op.pads)
-        return [axis for i, axis in enumerate(axes) if pads[i] != 0 or pads[i + len(axes)] != 0]
-
-    return _along(op, known, padded)
+    padded = [axis for axis, padding in paddings_of(op, known).items() if padding != (0, 0)]
+    return _along(op, known, lambda _: padded)
 
 
 @_rule(families.Pooling, families.GlobalPooling)
@@ -209,7 +209,8 @@ def _pooling(op: families.Tensorial, known: Known) -> Indexing:
 
 @_rule(families.Rowwise)
 def _rowwise(op: families.Rowwise, known: Known) -> Indexing:
-    return _along(op, known, lambda rank: range(rank)[op.axis :][: None if op.flattens else 1])
+    count = None if op.flattens else 1
+    return _along(op, known, lambda rank: range(axis_in(op.axis, rank), rank)[:count])
 
 
 @_rule(families.Reduction)
@@ -221,7 +222,7 @@ def _reduction(op: families.Reduction, known: Known) -> Indexing:
 
 @_rule(ops.MatMulOp, ops.GemmOp)
 def _product(op: ops.MatMulOp | ops.GemmOp, known: Known) -> Indexing:
-    left_rank, right_rank = len(known.shape(op.x)), len(known.shape(op.y))
+    left_rank, right_rank = (len(known.shape(value, min_rank=1)) for value in (op.x, op.y))
     count = max(left_rank, right_rank, 2) - 2
     batch, rows, columns, inner = tuple(range(count)), count, count + 1, count + 2
     left = (inner, rows) if op.attr("transA") else (rows, inner)
@@ -237,13 +238,13 @@ def _product(op: ops.MatMulOp | ops.GemmOp, known: Known) -> Indexing:
 @_rule(families.Convolution)
 def _convolution(op: families.Convolution, known: Known) -> Indexing:
     batch, group, inputs, outputs = range(4)
-    weight, groups = known.shape(op.weight), op.group
+    weight, groups = filters_of(op, known)
     space = (None,) * (len(weight) - 2)
 
     def grouped(value: SSAValue, channels: int) -> Axes:
-        shape = known.fact(value).shape
-        if groups == 1 or shape is None:
+        if groups == 1 or known.fact(value).shape is None:
             return Axes((batch, channels, *space)) if groups == 1 else UNRELATED
+        shape = known.shape(value, rank=len(weight))
         return Axes((batch, group, channels, *space), _split_axis(shape, 1, groups))
 
     transposed = isinstance(op, ops.ConvTransposeOp)
@@ -288,7 +289,7 @@ def _quantization(op: ops.Quantization, known: Known) -> Indexing:
 
 @_rule(AttentionOp)
 def _attention(op: AttentionOp, known: Known) -> Indexing:
-    rank = len(known.shape(op.output))
+    rank = len(known.shape(op.output, min_rank=2))
     *leading, rows, width = range(rank)
     shared = (*leading[:-1], None) if op.enable_gqa else leading
     # A causal mask counts rows from the first.

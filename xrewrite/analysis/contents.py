@@ -13,7 +13,8 @@ from xrewrite.analysis.fact import Entries, Fact
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import BOOL, INT32, INT64, Element
-from xrewrite.dialects.onnx.evaluation import Static, evaluate
+from xrewrite.dialects.onnx.evaluation import Static, evaluate, expect_broadcast
+from xrewrite.dialects.onnx.undecided import axis_in
 
 TRACKED_ELEMENTS = (INT64, INT32, BOOL)
 
@@ -82,7 +83,9 @@ def infer(
         return [(_apply(lambda *entries: dims.product(entries), first.entries or (), element),)]
     if (function := _function(op, element)) is None:
         return None
-    columns = [np.broadcast_to(_objects(fact), shapes[0]).flat for fact in inputs if fact]
+    operands = [_objects(fact) for fact in inputs if fact]
+    expect_broadcast(operands, shapes[0])
+    columns = [np.broadcast_to(operand, shapes[0]).flat for operand in operands]
     if type(op) is ops.WhereOp:
         return [tuple(map(function, *columns))]
     return [tuple(_apply(function, row, element) for row in zip(*columns))]
@@ -91,7 +94,9 @@ def infer(
 def queried_dims(op: families.ShapeQuery, shape: dims.Shape) -> dims.Shape:
     if isinstance(op, ops.ShapeOp):
         return shape[op.start : op.end]
-    return (shape[op.axis],) if isinstance(op, ops.DimOp) else (dims.product(shape),)
+    if isinstance(op, ops.DimOp):
+        return (shape[axis_in(op.axis, len(shape))],)
+    return (dims.product(shape),)
 
 
 def _objects(fact: Fact) -> Any:

@@ -7,12 +7,13 @@ from xdsl.ir import Block, SSAValue
 
 from xrewrite.analysis import dims
 from xrewrite.analysis.fact import NOTHING_KNOWN, Entries, Fact
-from xrewrite.analysis.shapes.rules import axis_in, replaced
+from xrewrite.analysis.shapes.rules import axis_in, dim_at, replaced
 from xrewrite.dialects.onnx.base import OnnxOp, opset_of
 from xrewrite.dialects.onnx.elements import BOOL, INT64, Element
 from xrewrite.dialects.onnx.graphs import signature_of
 from xrewrite.dialects.onnx.structure import IfOp, LoopOp, ScanOp, yielded
 from xrewrite.dialects.onnx.types import split_tensor_type
+from xrewrite.dialects.onnx.undecided import expect, paired
 
 if TYPE_CHECKING:
     from xrewrite.analysis.facts import Facts
@@ -40,11 +41,15 @@ def _partial(fact: Fact) -> Partial:
 def _carried(op: OnnxOp) -> tuple[Sequence[SSAValue], Sequence[SSAValue], Sequence[SSAValue]]:
     """The initial values, the body's arguments for them, and what the body hands on."""
     body = op.regions[0].block
+    results = yielded(body)[isinstance(op, LoopOp) :]  # a Loop's first is its condition
+    expect(len(body.args) == len(op.operands) and len(results) == len(op.results))
     if isinstance(op, LoopOp):
-        initial = op.operands[2:]
-        return initial, body.args[2:], yielded(body)[1 : 1 + len(initial)]
-    count = len(op.operands) - op.attr("num_scan_inputs")
-    return op.operands[:count], body.args[:count], yielded(body)[:count]
+        first, count = 2, len(op.operands) - 2
+    else:
+        first, count = 0, len(op.operands) - op.count_attr("num_scan_inputs")
+    expect(0 <= count <= len(results))
+    carried = slice(first, first + count)
+    return op.operands[carried], body.args[carried], results[:count]
 
 
 def is_loop(op: object) -> bool:
@@ -61,10 +66,10 @@ def analyse_body(op: OnnxOp, facts: "Facts") -> list[Partial]:
     while True:
         if (rounds := rounds - 1) < 0:
             guesses = [(element, None) for element, _ in guesses]
-        facts.assume(others | dict(zip(arguments, guesses, strict=True)))
+        facts.assume(others | dict(zip(arguments, guesses)))
         if not any(shape is not None for _, shape in guesses):
             return guesses
-        confirmed = [_common(guess, facts[v]) for guess, v in zip(guesses, handed_on, strict=True)]
+        confirmed = [_common(guess, facts[v]) for guess, v in zip(guesses, handed_on)]
         if confirmed == guesses:
             return guesses
         guesses = confirmed
@@ -90,9 +95,9 @@ def _iteration_inputs(op: OnnxOp, body: Block, facts: "Facts") -> list[tuple[SSA
 
 
 def _scanned(op: OnnxOp, facts: "Facts") -> list[tuple[Fact, int]]:
-    count = op.attr("num_scan_inputs")
-    axes = op.attr("scan_input_axes") or (0,) * count
-    return [(facts[value], axis) for value, axis in zip(op.operands[-count:], axes, strict=True)]
+    count = op.count_attr("num_scan_inputs")
+    axes = op.ints_attr("scan_input_axes", ()) or (0,) * count
+    return [(facts[value], axis) for value, axis in paired(op.operands[-count:], axes)]
 
 
 def results_of(op: OnnxOp, facts: "Facts") -> list[Partial]:
@@ -107,9 +112,9 @@ def results_of(op: OnnxOp, facts: "Facts") -> list[Partial]:
         return []
     results = analyse_body(op, facts)
     stacked = yielded(op.regions[0].block)[len(results) + isinstance(op, LoopOp) :]
-    axes = op.attr("scan_output_axes") or (0,) * len(stacked)
+    axes = op.ints_attr("scan_output_axes", ()) or (0,) * len(stacked)
     count = _iteration_count(op, facts)
-    for fact, axis in zip(map(facts.__getitem__, stacked), axes):
+    for fact, axis in paired([facts[value] for value in stacked], axes):
         shape = None
         # With no iteration, runtimes make up the other dimensions.
         if fact.shape is not None and count is not None and dims.low(count) > 0:
@@ -124,7 +129,7 @@ def _iteration_count(op: OnnxOp, facts: "Facts") -> dims.Dim | None:
     """For a Loop, which may stop early, a count that is positive only if the true one is."""
     if isinstance(op, ScanOp):
         fact, axis = _scanned(op, facts)[0]
-        return fact.shape[axis] if fact.shape else None
+        return dim_at(fact.shape, axis) if fact.shape else None
     trips, condition = (facts[v] if v else NOTHING_KNOWN for v in (op.input(0), op.input(1)))
     starts = op.input(1) is None or condition.entries == (1,)
     return trips.entries[0] if starts and trips.entries else None

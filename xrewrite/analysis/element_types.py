@@ -7,6 +7,7 @@ from xrewrite.dialects.onnx import families
 from xrewrite.dialects.onnx.base import OnnxOp, opset_of
 from xrewrite.dialects.onnx.elements import BOOL, BY_CODE, FLOAT, INT32, INT64, UINT8, Element
 from xrewrite.dialects.onnx.table import OpTable
+from xrewrite.dialects.onnx.undecided import expect
 
 Elements = Sequence[Element | None]
 
@@ -19,7 +20,13 @@ def _rule(keys: str | type, function: Callable[[Any, Elements], Elements]) -> No
 
 
 def _at(inputs: Elements, index: int) -> Element | None:
-    return inputs[index] if index < len(inputs) else None
+    expect(index < len(inputs))
+    return inputs[index]
+
+
+def _gives(*results: int | Element | None) -> Callable[[Any, Elements], Elements]:
+    """A rule for results that each have a fixed type, or that of the input with some index."""
+    return lambda op, inputs: [_at(inputs, r) if isinstance(r, int) else r for r in results]
 
 
 def _same(op: OnnxOp, inputs: Elements) -> Elements:
@@ -27,7 +34,7 @@ def _same(op: OnnxOp, inputs: Elements) -> Elements:
 
 
 def _coded(op: OnnxOp, key: str, otherwise: Element | None) -> Element | None:
-    return BY_CODE.get(op.attr(key), otherwise)
+    return BY_CODE.get(op.int_attr(key, 0), otherwise)
 
 
 def _quantized(op: OnnxOp, inputs: Elements) -> Element | None:
@@ -39,27 +46,27 @@ def _microsoft(names: str) -> str:
 
 
 _rule(families.Tensorial, _same)
-_rule(families.ShapeQuery, lambda op, inputs: [INT64])
+_rule(families.ShapeQuery, _gives(INT64))
 _rule(
     "Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual OptionalHasElement RegexFullMatch",
-    lambda op, inputs: [BOOL],
+    _gives(BOOL),
 )
-_rule("ArgMax ArgMin NonMaxSuppression NonZero SequenceLength", lambda op, inputs: [INT64])
-_rule("ConvInteger MatMulInteger", lambda op, inputs: [INT32])
+_rule("ArgMax ArgMin NonMaxSuppression NonZero SequenceLength", _gives(INT64))
+_rule("ConvInteger MatMulInteger", _gives(INT32))
 _rule("Cast", lambda op, inputs: [op.to])
 _rule("ConstantOfShape", lambda op, inputs: [op.value.element])
-_rule("MaxPool TopK Unique", lambda op, inputs: [inputs[0], INT64])
-_rule("Dropout", lambda op, inputs: [inputs[0], BOOL if opset_of(op) >= 10 else None])
-_rule("BatchNormalization", lambda op, inputs: [inputs[0], inputs[3]])
-_rule("LayerNormalization", lambda op, inputs: [inputs[0], _coded(op, "stash_type", FLOAT)])
-_rule("OneHot", lambda op, inputs: [inputs[2]])
+_rule("MaxPool TopK Unique", _gives(0, INT64))
+_rule("Dropout", lambda op, inputs: [_at(inputs, 0), BOOL if opset_of(op) >= 10 else None])
+_rule("BatchNormalization", _gives(0, 3))
+_rule("LayerNormalization", lambda op, inputs: [_at(inputs, 0), _coded(op, "stash_type", FLOAT)])
+_rule("OneHot", _gives(2))
 _rule("QuantizeLinear", lambda op, inputs: [_quantized(op, inputs)])
-_rule("DequantizeLinear", lambda op, inputs: [_coded(op, "output_dtype", inputs[1])])
-_rule("DynamicQuantizeLinear", lambda op, inputs: [UINT8, FLOAT, UINT8])
-_rule("QLinearConv QLinearMatMul", lambda op, inputs: [inputs[7]])
+_rule("DequantizeLinear", lambda op, inputs: [_coded(op, "output_dtype", _at(inputs, 1))])
+_rule("DynamicQuantizeLinear", _gives(UINT8, FLOAT, UINT8))
+_rule("QLinearConv QLinearMatMul", _gives(7))
 _rule(
     "Bernoulli EyeLike RandomNormalLike RandomUniformLike",
-    lambda op, inputs: [_coded(op, "dtype", inputs[0])],
+    lambda op, inputs: [_coded(op, "dtype", _at(inputs, 0))],
 )
 _rule("RandomNormal RandomUniform", lambda op, inputs: [_coded(op, "dtype", FLOAT)])
 _rule("Multinomial", lambda op, inputs: [_coded(op, "dtype", INT32)])
@@ -67,20 +74,20 @@ _rule(
     "BlackmanWindow HammingWindow HannWindow MelWeightMatrix",
     lambda op, inputs: [_coded(op, "output_datatype", FLOAT)],
 )
-_rule("xrw.attention", lambda op, inputs: [inputs[0]])
-_rule("Attention", lambda op, inputs: [inputs[0], inputs[0], inputs[2], inputs[0]])
+_rule("xrw.attention", _gives(0))
+_rule("Attention", _gives(0, 0, 2, 0))
 _rule(
     "AffineGrid GRU LSTM NegativeLogLikelihoodLoss RNN SoftmaxCrossEntropyLoss StringConcat "
     + _microsoft("Attention BiasAdd BiasGelu DynamicQuantizeMatMul FastGelu FusedConv FusedGemm ")
     + " "
     + _microsoft("FusedMatMul Gelu MatMulNBits QuickGelu RotaryEmbedding QLinearAdd QLinearMul"),
-    lambda op, inputs: [inputs[0]],
+    _gives(0),
 )
-_rule(_microsoft("GroupQueryAttention MultiHeadAttention"), lambda op, inputs: [inputs[0], None])
+_rule(_microsoft("GroupQueryAttention MultiHeadAttention"), _gives(0, None))
 _rule(
     _microsoft("SkipLayerNormalization SkipSimplifiedLayerNormalization"),
-    lambda op, inputs: [inputs[0], FLOAT, FLOAT, inputs[0]],
+    _gives(0, FLOAT, FLOAT, 0),
 )
-_rule("ai.onnx.SimplifiedLayerNormalization", lambda op, inputs: [inputs[1], None])
-_rule(_microsoft("EmbedLayerNormalization"), lambda op, inputs: [inputs[2], INT32, inputs[2]])
-_rule(_microsoft("GatherBlockQuantized MatMulIntegerToFloat"), lambda op, inputs: [inputs[2]])
+_rule("ai.onnx.SimplifiedLayerNormalization", _gives(1, None))
+_rule(_microsoft("EmbedLayerNormalization"), _gives(2, INT32, 2))
+_rule(_microsoft("GatherBlockQuantized MatMulIntegerToFloat"), _gives(2))

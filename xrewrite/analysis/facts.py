@@ -160,7 +160,7 @@ class Facts:
         elif isinstance(parent, OnnxOp) and control_flow.is_loop(parent):
             try:
                 control_flow.analyse_body(parent, self)
-            except UNDECIDED:
+            except UndecidedError:
                 self.forget(block.args)
         self._facts.setdefault(argument, self._completed(argument, (None, None)))
 
@@ -182,7 +182,7 @@ class Facts:
         if inputs and results and results[0].element is not None:
             try:
                 return _with_values(op, inputs, results, results[0].element) or results
-            except UNDECIDED:
+            except UndecidedError:
                 pass
         return results
 
@@ -196,7 +196,7 @@ class Facts:
                 elements = element_rule(op, [fact and fact.element for fact in inputs])
             if shape_rule := SHAPE_RULES.get(op):
                 shapes = shape_rule(op, self.known)
-        except UNDECIDED:
+        except UndecidedError:
             pass
         listed = shapes if isinstance(shapes, list) else [shapes]
         return [

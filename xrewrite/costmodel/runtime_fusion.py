@@ -12,6 +12,7 @@ from xrewrite.costmodel.work import Kind, Work
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
 from xrewrite.dialects.onnx.structure import ConstantOp
+from xrewrite.dialects.onnx.undecided import UndecidedError
 
 Kernels = dict[Operation, Work[Dim] | None]
 
@@ -34,7 +35,7 @@ def fused_kernels(block: Block, facts: Facts) -> Kernels:
             kernels[op] = None
         elif idiom := idioms.idiom_at(op, facts):
             kernels |= idiom_kernels(idiom, facts)
-        elif isinstance(op, OnnxOp) and op.key in _EPILOGUES:
+        elif isinstance(op, OnnxOp) and op.key in _EPILOGUES and op.results:
             follower = only_reader(op.output, OnnxOp)
             while follower and follower.key in _EPILOGUES[op.key] and follower not in kernels:
                 kernels[follower] = None
@@ -48,11 +49,14 @@ def fused_kernels(block: Block, facts: Facts) -> Kernels:
 
 def reordering_of(op: Operation, facts: Facts) -> Work[Dim] | None:
     """A Transpose between channels-last and a Conv is done by the runtime's own reordering."""
-    if not isinstance(op, ops.TransposeOp) or facts.shape(op.x) is None:
+    if not isinstance(op, ops.TransposeOp):
         return None
     is_entry = op.perm == TO_PLANES and any(type(u.operation) is ops.ConvOp for u in op.output.uses)
     is_exit = op.perm == TO_PIXELS and producer(op.x, ops.ConvOp)
-    return reordering(op.x, facts.known) if (is_entry or is_exit) and facts.element(op.x) else None
+    try:
+        return reordering(op.x, facts.known) if is_entry or is_exit else None
+    except UndecidedError:
+        return None
 
 
 def strided_views(concat: Operation) -> set[Operation]:

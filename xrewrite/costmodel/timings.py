@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
 
-from xrewrite.analysis.facts import UNDECIDED, Facts
+from xrewrite.analysis.facts import Facts
 from xrewrite.costmodel.counting import work_of
 from xrewrite.costmodel.work import Work, evaluated
 from xrewrite.dialects.onnx.attributes import from_python
@@ -17,6 +18,7 @@ from xrewrite.dialects.onnx.base import DEFAULT_OPSET
 from xrewrite.dialects.onnx.catalog import BY_OP_TYPE, op_class
 from xrewrite.dialects.onnx.elements import BY_TYPE, INT64
 from xrewrite.dialects.onnx.types import UNKNOWN, tensor_type
+from xrewrite.dialects.onnx.undecided import NotKnownError, UndecidedError, expect
 from xrewrite.errors import ModelError, located
 
 _TYPES = {name: type for type, element in BY_TYPE.items() for name in (str(type), element.name)}
@@ -60,7 +62,7 @@ def _sample(line: bytes) -> tuple[Work[int], float]:
     try:
         counted = work_of(_node(op, dtype, shapes * copies, row), Facts())
         work = counted and evaluated(counted, _as_int)
-    except (*UNDECIDED, AttributeError):  # the shapes or the attributes make no sense
+    except (UndecidedError, VerifyException):  # the shapes or the attributes make no sense
         work = None
     if work is None:
         raise ModelError(f"can't count {op} of {shapes}" + (f" with {row}" if row else ""))
@@ -71,12 +73,22 @@ def _is_shape(shape: Any) -> bool:
     return isinstance(shape, list) and all(type(n) is int and 0 <= n < 2**63 for n in shape)
 
 
+def _is_attribute(value: Any) -> bool:
+    items = value if isinstance(value, list) else [value]
+    return all(
+        isinstance(item, str) or (isinstance(item, int | float) and -(2**63) <= item < 2**63)
+        for item in items
+    )
+
+
 def _node(op: str, dtype: str, shapes: Shapes, attributes: dict[str, Any]) -> Operation:
     """The `choice:` rows are two ways to permute the slices of a tensor along axis 1."""
+    expect(all(map(_is_attribute, attributes.values())))
+    expect(len(shapes[0]) > 1 or not op.startswith("choice:"))
     if op == "choice:one-gather":
         op, shapes = "Gather", [shapes[0], [shapes[0][1]]]
     elements = [_TYPES[dtype]] * len(shapes)
-    if op.startswith(("Gather", "Scatter")):
+    if op.startswith(("Gather", "Scatter")) and len(shapes) > 1:
         elements[1] = INT64.type
     block = Block(arg_types=map(tensor_type, elements, map(tuple, shapes)))
     if op == "choice:concat-of-slices":
@@ -97,6 +109,7 @@ def _append(
         properties={key: from_python(value) for key, value in attributes.items()},
     )
     block.add_op(node)
+    node.verify_()
     return node
 
 
@@ -108,5 +121,5 @@ def _checked_count(count: Any, key: str) -> int:
 
 def _as_int(count: object) -> int:
     if not isinstance(count, int):
-        raise ValueError("the size depends on the data")
+        raise NotKnownError("the size depends on the data")
     return count

@@ -10,13 +10,18 @@ from xrewrite.analysis.fact import Entries
 from xrewrite.analysis.shapes.rules import (
     Known,
     axes_in,
+    axis_set,
+    checked_sizes,
+    dim_at,
+    divided,
+    may_equal,
     replaced,
     shape_rule,
 )
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
-from xrewrite.dialects.onnx.evaluation import slice_range
-from xrewrite.dialects.onnx.undecided import NotKnownError
+from xrewrite.dialects.onnx.evaluation import expect_indices, slice_range
+from xrewrite.dialects.onnx.undecided import NotKnownError, expect, only, paired
 
 
 @shape_rule(families.ShapeQuery)
@@ -30,13 +35,14 @@ def _query(op: families.ShapeQuery, known: Known) -> Entries:
 
 @shape_rule("ConstantOfShape")
 def _constant_of_shape(op: OnnxOp, known: Known) -> Entries:
-    return known.entries(op.input(0))
+    return known.sizes(op.input(0))
 
 
 @shape_rule(ops.FlattenOp)
 def _flatten(op: ops.FlattenOp, known: Known) -> Entries:
     if (shape := known.fact(op.x).shape) is None:
         return (None, None)
+    expect(abs(op.axis) <= len(shape))
     return product(shape[: op.axis]), product(shape[op.axis :])
 
 
@@ -47,9 +53,10 @@ def _squeeze(op: ops.SqueezeOp, known: Known) -> Entries:
         if any(dim != 1 and low(dim) <= 1 <= high(dim) for dim in shape):
             raise NotKnownError
         return tuple(dim for dim in shape if dim != 1)
-    axes = axes_in(known.ints(op.axes), len(shape))
+    axes = axis_set(known.ints(op.axes), len(shape))
     if not axes:  # runtimes differ on whether that means all axes or none
         raise NotKnownError
+    expect(all(may_equal(shape[axis], 1) for axis in axes))
     return tuple(dim for axis, dim in enumerate(shape) if axis not in axes)
 
 
@@ -66,12 +73,12 @@ def _transpose(op: ops.TransposeOp, known: Known) -> Entries:
     if op.perm and known.fact(op.x).shape is None:
         return (None,) * len(op.perm)
     shape = known.shape(op.x)
-    return tuple(shape[axis] for axis, _ in zip(op.permutation(len(shape)), shape, strict=True))
+    return tuple(shape[axis] for axis, _ in paired(op.permutation(len(shape)), shape))
 
 
 @shape_rule(ops.ExpandOp)
 def _expand(op: ops.ExpandOp, known: Known) -> Entries:
-    shape, target = known.shape(op.x), known.entries(op.shape)
+    shape, target = known.shape(op.x), known.sizes(op.shape)
     rank = max(len(shape), len(target))
     pairs = zip((1,) * (rank - len(shape)) + shape, (1,) * (rank - len(target)) + target)
     return tuple(
@@ -81,7 +88,7 @@ def _expand(op: ops.ExpandOp, known: Known) -> Entries:
 
 @shape_rule(ops.TileOp)
 def _tile(op: ops.TileOp, known: Known) -> Entries:
-    pairs = zip(known.shape(op.x), known.entries(op.repeats), strict=True)
+    pairs = paired(known.shape(op.x), known.sizes(op.repeats))
     return tuple(None if repeats is None else dim * repeats for dim, repeats in pairs)
 
 
@@ -132,8 +139,9 @@ def cuts_of(op: ops.SliceOp, known: Known) -> dict[int, Cut]:
     first = known.entries(starts)
     given = range(len(first)) if axes is None else known.ints(axes)
     strides = (1,) * len(first) if steps is None else known.entries(steps)
-    cuts = map(Cut._make, zip(first, known.entries(ends), strides, strict=True))
-    return dict(zip(axes_in(given, len(known.shape(op.x))), cuts, strict=True))
+    expect(0 not in strides)
+    cuts = list(map(Cut._make, paired(first, known.entries(ends), strides)))
+    return dict(paired(axes_in(given, len(known.shape(op.x))), cuts))
 
 
 @shape_rule(ops.SliceOp)
@@ -141,14 +149,17 @@ def _slice(op: ops.SliceOp, known: Known) -> Entries:
     shape = known.shape(op.x)
     try:
         cuts = cuts_of(op, known)
+        return tuple(cuts[a].length(dim) if a in cuts else dim for a, dim in enumerate(shape))
     except NotKnownError:
         return (None,) * len(shape)
-    return tuple(cuts[a].length(dim) if a in cuts else dim for a, dim in enumerate(shape))
 
 
 @shape_rule(ops.GatherOp)
 def _gather(op: ops.GatherOp, known: Known) -> Entries:
-    return replaced(known.shape(op.x), op.axis, *known.shape(op.indices))
+    shape, picks = known.shape(op.x), known.fact(op.indices).array
+    if picks is not None and type(size := dim_at(shape, op.axis)) is int:
+        expect_indices(picks, size)
+    return replaced(shape, op.axis, *known.shape(op.indices))
 
 
 @shape_rule("GatherElements")
@@ -158,72 +169,82 @@ def _gather_elements(op: OnnxOp, known: Known) -> Entries:
 
 @shape_rule("GatherND")
 def _gather_nd(op: OnnxOp, known: Known) -> Entries:
-    *outer, depth = known.shape(op.input(1))
-    return (*outer, *known.shape(op.input(0))[op.attr("batch_dims", 0) + depth :])
+    *outer, depth = known.shape(op.input(1), min_rank=1)
+    if not isinstance(depth, int):
+        raise NotKnownError
+    shape, batch = known.shape(op.input(0)), op.int_attr("batch_dims", 0)
+    expect(0 <= batch <= len(shape) - depth)
+    return (*outer, *shape[batch + depth :])
 
 
 @shape_rule(ops.SplitOp)
 def _split(op: ops.SplitOp, known: Known) -> list[Entries | None]:
     shape, count = known.shape(op.x), len(op.results)
-    if op.sizes is not None and (given := known.entries(op.sizes)):
-        sizes = given
-    elif op.attr("num_outputs"):
-        part = dims.ceil_divide(shape[op.axis], count)
-        sizes = (*[part] * (count - 1), shape[op.axis] - part * (count - 1))
+    whole = dim_at(shape, op.axis)
+    if op.sizes is not None and (sizes := known.entries(op.sizes)):
+        expect(len(sizes) == count)
+        expect((numbers := dims.static(sizes)) is None or may_equal(sum(numbers), whole))
+    elif "num_outputs" in op.properties:
+        expect(op.int_attr("num_outputs") == count)
+        part = dims.ceil_divide(whole, count)
+        sizes = (*[part] * (count - 1), whole - part * (count - 1))
     else:
-        sizes = (shape[op.axis] // count,) * count
-    return [replaced(shape, op.axis, size) for size, _ in zip(sizes, op.results, strict=True)]
+        sizes = (divided(whole, count),) * count
+    return [replaced(shape, op.axis, size) for size in checked_sizes(sizes)]
+
+
+def paddings_of(op: ops.PadOp, known: Known) -> dict[int, tuple[Dim | None, Dim | None]]:
+    """What Pad adds before and after each axis that it names."""
+    rank, pads = len(known.shape(op.x)), known.entries(op.pads)
+    axes = range(rank) if op.axes is None else axes_in(known.ints(op.axes), rank)
+    count = len(axes)
+    return {axis: (a, b) for axis, a, b in paired(axes, pads[:count], pads[count:])}
 
 
 @shape_rule(ops.PadOp)
 def _pad(op: ops.PadOp, known: Known) -> Entries:
-    shape: list[Dim | None] = list(known.shape(op.x))
-    pads = known.entries(op.pads)
-    axes = range(len(shape)) if op.axes is None else known.ints(op.axes)
-    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        dim = shape[axis]
-        shape[axis] = (
-            None if dim is None or before is None or after is None else dim + before + after
-        )
-    return tuple(shape)
+    shape = known.shape(op.x)
+    padded: list[Dim | None] = list(shape)
+    for axis, (before, after) in paddings_of(op, known).items():
+        padded[axis] = None if before is None or after is None else shape[axis] + before + after
+    return checked_sizes(tuple(padded))
 
 
 @shape_rule("CenterCropPad")
 def _center_crop_pad(op: OnnxOp, known: Known) -> Entries:
     shape: Entries = known.shape(op.input(0))
-    for axis, size in zip(op.attr("axes", range(len(shape))), known.entries(op.input(1))):
+    axes = op.ints_attr("axes", tuple(range(len(shape))))
+    for axis, size in paired(axes, known.sizes(op.input(1))):
         shape = replaced(shape, axis, size)
     return shape
 
 
 @shape_rule("DepthToSpace")
 def _depth_to_space(op: OnnxOp, known: Known) -> Entries:
-    (batch, channels, height, width), block = known.shape(op.input(0)), op.attr("blocksize")
-    return batch, channels // (block * block), height * block, width * block
+    batch, channels, height, width = known.shape(op.input(0), rank=4)
+    block = op.count_attr("blocksize")
+    return batch, divided(channels, block * block), height * block, width * block
 
 
 @shape_rule("SpaceToDepth")
 def _space_to_depth(op: OnnxOp, known: Known) -> Entries:
-    (batch, channels, height, width), block = known.shape(op.input(0)), op.attr("blocksize")
-    return batch, channels * (block * block), height // block, width // block
-
-
-@shape_rule("Compress")
-def _compress(op: OnnxOp, known: Known) -> Entries:
-    axis = op.attr("axis")
-    return (None,) if axis is None else replaced(known.shape(op.input(0)), axis, None)
+    batch, channels, height, width = known.shape(op.input(0), rank=4)
+    block = op.count_attr("blocksize")
+    return batch, channels * (block * block), divided(height, block), divided(width, block)
 
 
 @shape_rule(ops.RangeOp)
 def _range(op: ops.RangeOp, known: Known) -> Entries:
     try:
         if (element := known.fact(op.x).element) and element.is_float:
-            (start,), (limit,), (delta,) = map(known.numbers, op.operands)
-            if start % 1 or limit % 1 or delta % 1:  # the count would depend on rounding
-                return (None,)
-            return (max(math.ceil((limit - start) / delta), 0),)
-        (first,), (last,) = map(known.dims, op.operands[:2])
-        (step,) = known.ints(op.input(2))
+            start, limit, delta = (float(only(known.numbers(value))) for value in op.inputs)
+            expect(delta != 0)
+            steps = (limit - start) / delta
+            if start % 1 or limit % 1 or delta % 1 or math.isinf(steps):
+                return (None,)  # the count would depend on rounding
+            return (max(math.ceil(steps), 0),)
+        first, last = (only(known.dims(value)) for value in op.inputs[:2])
+        expect(step := only(known.ints(op.input(2))))
     except NotKnownError:
         return (None,)
     span = last - first if step > 0 else first - last

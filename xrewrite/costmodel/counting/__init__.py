@@ -3,23 +3,24 @@
 from xdsl.ir import Operation
 
 from xrewrite.analysis.dims import Dim
-from xrewrite.analysis.facts import UNDECIDED, Facts
+from xrewrite.analysis.facts import Facts
 from xrewrite.costmodel.counting import computing, moving, products
 from xrewrite.costmodel.counting.rules import WORK_RULES
 from xrewrite.costmodel.work import Work
 from xrewrite.dialects.onnx.base import OnnxOp
+from xrewrite.dialects.onnx.undecided import UndecidedError
 
 __all__ = ["WORK_RULES", "computing", "moving", "products", "weight_bytes", "work_of"]
 
 
 def work_of(op: Operation, facts: Facts) -> Work[Dim] | None:
-    """None for an op that has no rule, or whose shapes are not known."""
-    if not isinstance(op, OnnxOp) or (rule := WORK_RULES.get(op)) is None:
+    """None for an op that has no rule, is malformed, or whose shapes are not known."""
+    if not isinstance(op, OnnxOp) or not op.results or (rule := WORK_RULES.get(op)) is None:
         return None
     try:
         is_shape_arithmetic = facts[op.output].symbolic is not None
         return (moving.view if is_shape_arithmetic else rule)(op, facts.known)
-    except UNDECIDED:
+    except UndecidedError:
         return None
 
 

@@ -5,6 +5,7 @@ from xdsl.ir import SSAValue
 from xrewrite.analysis import dims
 from xrewrite.analysis.dims import Dim, Shape, product
 from xrewrite.analysis.shapes import Known
+from xrewrite.analysis.shapes.rules import axis_in
 from xrewrite.costmodel.counting.rules import (
     bytes_of,
     element_of,
@@ -63,7 +64,7 @@ def _rows(shape: Shape, first: int, last: int | None = None) -> Dim:
 @work_rule(families.Rowwise)
 def _softmax(op: families.Rowwise, known: Known) -> Work[Dim]:
     shape = known.shape(op.x)
-    axis = op.axis % len(shape)
+    axis = axis_in(op.axis, len(shape))
     rows = _rows(shape, axis, None if op.flattens else axis + 1)
     return streaming(op, known, Kind.SOFTMAX, 5 * product(shape), rows=rows)
 
@@ -75,7 +76,7 @@ def _softmax(op: families.Rowwise, known: Known) -> Work[Dim]:
 )
 def _norm(op: OnnxOp, known: Known) -> Work[Dim]:
     shape = known.shape(op.output)
-    first = 2 if isinstance(op, families.ChannelNormalization) else op.attr("axis", -1)
+    first = 2 if isinstance(op, families.ChannelNormalization) else op.int_attr("axis", -1)
     each = 4 if "RMS" in op.key or "Simplified" in op.key else 7
     kind = Kind.SKIP_NORM if op.key.endswith("SkipLayerNormalization") else Kind.NORM
     return streaming(op, known, kind, each * product(shape), rows=_rows(shape, first))
@@ -107,7 +108,7 @@ def _pooling(op: families.Pooling, known: Known) -> Work[Dim]:
 @work_rule("DFT", "STFT")
 def _fourier(op: OnnxOp, known: Known) -> Work[Dim]:
     """As a fast transform: 5 n log n for n complex numbers."""
-    shape = known.shape(op.output)
+    shape = known.shape(op.output, min_rank=2)
     (length,) = dims.static([shape[-2]]) or (1024,)
     return streaming(op, known, Kind.SELECT, 5 * length.bit_length() * product(shape[:-1]))
 

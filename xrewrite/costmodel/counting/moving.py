@@ -4,6 +4,7 @@ from xdsl.ir import SSAValue
 
 from xrewrite.analysis.dims import Dim, Shape, broadcast_shapes, product
 from xrewrite.analysis.shapes import Known
+from xrewrite.analysis.shapes.rules import dim_at
 from xrewrite.costmodel.counting.rules import (
     bytes_of,
     element_of,
@@ -55,7 +56,7 @@ def _grow(op: families.Tensorial, known: Known) -> Work[Dim]:
 @work_rule(ops.TransposeOp)
 def _transpose(op: ops.TransposeOp, known: Known) -> Work[Dim]:
     shape = known.shape(op.x)
-    order = [axis for axis in op.permutation(len(shape)) if shape[axis] != 1]
+    order = [axis for axis in op.permutation(len(shape)) if dim_at(shape, axis) != 1]
     resting = sorted(order)
     while order and order[-1] == resting[-1]:
         del order[-1], resting[-1]
@@ -107,7 +108,8 @@ def _fused_concat(op: FusedConcatOp, known: Known) -> Work[Dim]:
 
 @work_rule("Gather", *microsoft("GatherBlockQuantized"))
 def _gather(op: OnnxOp, known: Known) -> Work[Dim]:
-    outer = product(known.shape(op.input(0))[: op.attr("axis", op.attr("gather_axis", 0))])
+    axis = op.int_attr("axis", op.int_attr("gather_axis", 0))
+    outer = product(known.shape(op.input(0))[:axis])
     rows = outer * size_of(op.input(1), known)
     kind = Kind.GATHER if outer == 1 else Kind.STRIDED_GATHER
     return copying(kind, op.output, known, rows, bytes_of([op.input(1)], known))

@@ -6,19 +6,25 @@ import numpy as np
 
 from xrewrite.dialects.onnx.base import OnnxOp, opset_of
 from xrewrite.dialects.onnx.elements import Array
+from xrewrite.dialects.onnx.undecided import NotKnownError, expect, only, require
 
 _UNSUPPORTED = ("antialias", "axes", "exclude_outside")
+_MAX_WEIGHTS = 1 << 24
 
 
 def resize(op: OnnxOp, shapes: Sequence[tuple[int, ...]], x: Array, *rest: Array | None) -> Array:
-    if opset_of(op) < 11 or x.dtype.kind != "f" or any(map(op.attr, _UNSUPPORTED)):
-        raise ValueError
-    scales = rest[1]
-    for axis, (old, new) in enumerate(zip(x.shape, shapes[0])):
-        scale = scales[axis] if scales is not None and scales.size else new / old
+    require(opset_of(op) >= 11 and x.dtype.kind == "f" and not any(map(op.attr, _UNSUPPORTED)))
+    # An infinity would spread by way of the zero weights.
+    require(x.size and all(shapes[0]) and np.isfinite(x).all())
+    expect(len(shapes[0]) == x.ndim)
+    scales = only(rest[1:2])
+    if scales is None or not scales.size:
+        scales = np.divide(shapes[0], x.shape)
+    expect(scales.shape == (x.ndim,) and (scales > 0).all())
+    for axis, (old, new, scale) in enumerate(zip(x.shape, shapes[0], scales.tolist())):
         if scale != 1:
-            if new == old:  # some runtimes copy the input
-                raise ValueError
+            require(new != old)  # some runtimes copy the input
+            require(new * old <= _MAX_WEIGHTS)
             x = np.moveaxis(np.tensordot(_weights(op, old, new, scale), x, (1, axis)), 0, axis)
     return x
 
@@ -32,11 +38,11 @@ def _weights(op: OnnxOp, old: int, new: int, scale: float) -> Array:
         case "linear":
             shares = np.maximum(1 - d, 0)
         case "cubic":
-            a = op.attr("cubic_coeff_a", -0.75)
+            a = op.float_attr("cubic_coeff_a", -0.75)
             near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
             shares = np.where(d <= 1, near, far)
         case _:
-            raise ValueError  # nearest depends on how a runtime rounds positions
+            raise NotKnownError  # nearest depends on how a runtime rounds positions
     weights = np.zeros((new, old))
     np.add.at(weights, (np.arange(new)[:, None], taps.clip(0, old - 1).astype(int)), shares)
     return weights
@@ -54,4 +60,4 @@ def _source_positions(op: OnnxOp, old: int, new: int, scale: float) -> Array:
         case "align_corners" if new > 1 and new == round(old * scale, 4):
             return position * (old - 1) / (new - 1)
         case _:
-            raise ValueError
+            raise NotKnownError
