@@ -17,7 +17,7 @@ from xrewrite.dialects.onnx.elements import BFLOAT16, Array, Element, element_of
 from xrewrite.dialects.onnx.resize import resize
 from xrewrite.dialects.onnx.structure import ConstantOfShapeOp
 from xrewrite.dialects.onnx.table import OpTable
-from xrewrite.dialects.onnx.tensors import MAX_ELEMENTS
+from xrewrite.dialects.onnx.tensors import LARGE_BYTES, MAX_ELEMENTS
 from xrewrite.dialects.onnx.undecided import (
     MalformedOpError,
     UndecidedError,
@@ -34,6 +34,8 @@ KERNELS = OpTable[Callable[..., Any]]()
 """Each takes the op, its results' shapes, and its inputs, and may raise UndecidedError."""
 
 _OPEN_END = (1 << 31) - 1
+_HALF_ROUNDING = 2**-8
+"""The most, relatively, that a normal number loses in either 16-bit float."""
 
 
 def evaluate(
@@ -55,8 +57,12 @@ def evaluate(
             arrays = [np.asarray(a) for a in (found if isinstance(found, list) else [found])]
             if not moves:
                 exact, arrays = arrays, [_rounded(array, element) for array in arrays]
-                if element.bits == 16 and element.is_float and not isinstance(op, ops.CastOp):
-                    require(_loses_nothing(exact[0], arrays[0], element))
+                if element.bits == 16 and element.is_float:
+                    require(
+                        _survives_cast(exact[0], arrays[0])
+                        if isinstance(op, ops.CastOp)
+                        else _loses_nothing(exact[0], arrays[0], element)
+                    )
     except UndecidedError:
         return None  # the model fails here, or may: that is for the runtime to say
     return arrays if [array.shape for array in arrays] == list(shapes) else None
@@ -143,13 +149,44 @@ def _loses_nothing(exact: Array, rounded: Array, element: Element) -> bool:
     return is_normal or np.array_equal(exact, rounded.astype(np.float64))
 
 
+def _survives_cast(exact: Array, rounded: Array) -> bool:
+    """Runtimes may skip a Cast to half precision, so it must do no more than round.
+
+    Tiny entries are nothing beside the rest of a weight, but a small tensor may be an epsilon.
+    """
+    if not np.array_equal(np.isinf(exact), np.isinf(rounded)):
+        return False
+    if rounded.nbytes >= LARGE_BYTES:
+        return True
+    # onnxruntime rounds twice, by way of float32.
+    return np.array_equal(rounded, exact.astype(np.float32).astype(rounded.dtype)) and np.allclose(
+        rounded.astype(np.float64), exact, rtol=_HALF_ROUNDING, atol=0
+    )
+
+
+def _magnitudes(x: Array) -> Array:
+    """At least 1, so that a sum or product of all bounds that of any few."""
+    return np.maximum(abs(x.astype(np.float64)), 1)
+
+
+def _require_room(bound: Any, x: Array) -> None:
+    """Runtimes accumulate in any order: floats in float32, and some integers in float64."""
+    require(np.all(bound < (2.0**127 if x.dtype.kind == "f" else 2.0**53)))
+
+
 # Pointwise
+
+
+def _require_quotient(x: Array, y: Array) -> None:
+    """Processors trap on the two integer divisions that have no result."""
+    overflows = x.dtype.kind == "i" and ((x == np.iinfo(x.dtype).min) & (y == -1)).any()
+    require(y.all() and not overflows)
 
 
 def _divide(x: Array, y: Array) -> Array:
     if x.dtype.kind == "f":
         return x / y
-    require(y.all())
+    _require_quotient(x, y)
     return (x - np.fmod(x, y)) // y  # towards zero
 
 
@@ -157,6 +194,11 @@ def _power(x: Array, y: Array) -> Array:
     exact = np.power(x.astype(np.float64), y)
     require(x.dtype.kind == "f" or ((y >= 0) & (y % 1 == 0) & (abs(exact) < 2**24)).all())
     return exact if x.dtype.kind == "f" else np.rint(exact)
+
+
+def _sum(*inputs: Array) -> Array:
+    _require_room(sum(map(_magnitudes, inputs)), inputs[0])
+    return functools.reduce(np.add, inputs)
 
 
 def _reducing(function: Callable[[Array, Array], Array]) -> Callable[..., Array]:
@@ -192,7 +234,7 @@ _POINTWISE_BY_KINDS: dict[str, dict[str, Callable[..., Any]]] = {
         "Sin": np.sin,
         "Softplus": lambda x: np.logaddexp(x, 0),
         "Sqrt": np.sqrt,
-        "Sum": _reducing(np.add),
+        "Sum": _sum,
         "Tan": np.tan,
         "Tanh": np.tanh,
     },
@@ -240,8 +282,11 @@ def _where(op: OnnxOp, shapes: Sequence[Static], condition: Array, x: Array, y: 
 @KERNELS.register("Mod")
 def _mod(op: OnnxOp, shapes: Sequence[Static], x: Array, y: Array) -> Array:
     expect_broadcast((x, y), shapes[0])
-    require(y.all())
-    return np.fmod(x, y) if op.int_attr("fmod", 0) else np.mod(x, y)
+    _require_quotient(x, y)
+    if op.int_attr("fmod", 0):
+        return np.fmod(x, y)
+    require(x.dtype.kind != "f")  # which onnxruntime refuses
+    return np.mod(x, y)
 
 
 @KERNELS.register("Clip")
@@ -259,27 +304,38 @@ def _clip(
 
 # Reductions and products
 
-_REDUCTIONS: dict[str, Callable[..., Array]] = {
-    "ReduceL2": lambda x, **options: np.sqrt(np.sum(x * x, **options)),
-    "ReduceMax": np.max,
-    "ReduceMean": np.mean,
-    "ReduceMin": np.min,
-    "ReduceProd": np.prod,
-    "ReduceSum": np.sum,
+
+def _sum_of_squares(x: Array, axis: Static | None, keepdims: bool = False) -> Array:
+    return np.sum(x * x, axis, keepdims=keepdims)
+
+
+_REDUCTIONS: dict[str, tuple[Callable[..., Array], Callable[..., Array] | None]] = {
+    "ReduceL2": (lambda x, **options: np.sqrt(_sum_of_squares(x, **options)), _sum_of_squares),
+    "ReduceMax": (np.max, None),
+    "ReduceMean": (np.mean, np.sum),
+    "ReduceMin": (np.min, None),
+    "ReduceProd": (np.prod, np.prod),
+    "ReduceSum": (np.sum, np.sum),
 }
+"""What each computes, and what it accumulates on the way."""
 
 
 @KERNELS.register(*_REDUCTIONS)
 def _reduce(op: families.Reduction, _: object, x: Array, axes: Array | None = None) -> Array:
     listed = tuple(axis_in(axis, x.ndim) for axis in _listed(axes, op.axes_attribute))
     require(x.size and (listed or not op.noop_with_empty_axes) and len({*listed}) == len(listed))
-    result = _REDUCTIONS[op.op_type](x, axis=listed or None, keepdims=bool(op.keepdims))
+    function, accumulate = _REDUCTIONS[op.op_type]
+    if accumulate:
+        _require_room(accumulate(_magnitudes(x), listed or None), x)
+    result = function(x, axis=listed or None, keepdims=bool(op.keepdims))
     require(x.dtype.kind == "f" or (result.dtype.kind != "f" and (abs(result) < 2**31).all()))
     return result
 
 
 @KERNELS.register("MatMul")
 def _matmul(op: OnnxOp, _: object, x: Array, y: Array) -> Array:
+    expect(x.ndim)
+    _require_room(_magnitudes(x).max(initial=1) * _magnitudes(y).max(initial=1) * x.shape[-1], x)
     return _judged(np.matmul, x, y)
 
 
@@ -290,7 +346,7 @@ def _gemm(op: ops.GemmOp, _: object, x: Array, y: Array, bias: Array | None = No
     if bias is None or not op.beta:
         return op.alpha * product
     expect_broadcast([bias], product.shape)
-    return op.alpha * product + op.beta * bias
+    return _sum(op.alpha * product, op.beta * bias)
 
 
 @KERNELS.register("Softmax")
@@ -305,6 +361,7 @@ def _softmax(op: ops.SoftmaxOp, _: object, x: Array) -> Array:
 def _cumsum(op: OnnxOp, _: object, x: Array, *rest: Array | None) -> Array:
     require(not op.int_attr("exclusive", 0) and not op.int_attr("reverse", 0))
     axis = only(_integers(only(_present(rest))))
+    _require_room(_magnitudes(x).sum(), x)
     return np.cumsum(x, axis_in(axis, x.ndim))
 
 
