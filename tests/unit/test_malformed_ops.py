@@ -208,6 +208,20 @@ def test_a_malformed_op_is_told_and_has_no_shape(node):
     assert Facts().shape(op.output) is None
 
 
+@pytest.mark.parametrize(
+    "graph",
+    [
+        f"(float[{','.join([str(2**62)] * 20)}] x) => (y) {{ y = Relu(x) }}",
+        f"(float[{2**62},4] x) => (y) {{ y = Size(x) }}",
+        f"() => (y) <int32[1] a = {{1}}, int64[1] b = {{{2**62}}}> "
+        "{ c = Identity(a) y = Concat<axis = 0>(c, b) }",
+    ],
+    ids=["work", "size", "mixed types"],
+)
+def test_numbers_that_fit_no_type_are_carried(graph):
+    assert is_analysed(parse(f"g {graph}"))
+
+
 def test_strings_on_their_way_to_a_convolution_have_no_cost():
     graph = """g (string[1,5,5,2] x, w) => (y) {
         t = Transpose<perm = [0, 3, 1, 2]>(x)

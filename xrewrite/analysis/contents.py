@@ -14,7 +14,7 @@ from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import BOOL, INT32, INT64, Element
 from xrewrite.dialects.onnx.evaluation import Static, evaluate, expect_broadcast
-from xrewrite.dialects.onnx.undecided import axis_in
+from xrewrite.dialects.onnx.undecided import axis_in, expect
 
 TRACKED_ELEMENTS = (INT64, INT32, BOOL)
 
@@ -65,9 +65,12 @@ def infer(
     if first is None:
         return None
     if isinstance(op, families.ShapeQuery):
-        return None if first.shape is None else [queried_dims(op, first.shape)]
+        if first.shape is None:
+            return None
+        return [tuple(dim if low(dim) < 1 << 63 else None for dim in queried_dims(op, first.shape))]
     if not any(fact and fact.symbolic for fact in inputs) and type(op) is not ops.ConcatOp:
         return None
+    expect(len({fact.element for fact in inputs[op.same_element or slice(0)] if fact}) <= 1)
     if isinstance(op, families.Movement):
         data = range(len(inputs) if type(op) is ops.ConcatOp else 1)
         arrays = [f and (_objects(f) if i in data else f.array) for i, f in enumerate(inputs)]

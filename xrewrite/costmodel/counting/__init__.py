@@ -2,7 +2,7 @@
 
 from xdsl.ir import Operation
 
-from xrewrite.analysis.dims import Dim
+from xrewrite.analysis.dims import Dim, high
 from xrewrite.analysis.facts import Facts
 from xrewrite.costmodel.counting import computing, moving, products
 from xrewrite.costmodel.counting.rules import WORK_RULES
@@ -12,6 +12,9 @@ from xrewrite.dialects.onnx.undecided import UndecidedError
 
 __all__ = ["WORK_RULES", "computing", "moving", "products", "weight_bytes", "work_of"]
 
+_MAX_COUNT = 1 << 1000
+"""Times are worked out in floats."""
+
 
 def work_of(op: Operation, facts: Facts) -> Work[Dim] | None:
     """None for an op that has no rule, is malformed, or whose shapes are not known."""
@@ -19,9 +22,10 @@ def work_of(op: Operation, facts: Facts) -> Work[Dim] | None:
         return None
     try:
         is_shape_arithmetic = facts[op.output].symbolic is not None
-        return (moving.view if is_shape_arithmetic else rule)(op, facts.known)
+        work = (moving.view if is_shape_arithmetic else rule)(op, facts.known)
     except UndecidedError:
         return None
+    return work if max(high(work.flops), high(work.bytes)) < _MAX_COUNT else None
 
 
 def weight_bytes(op: Operation, work: Work[Dim] | None, facts: Facts) -> int:
