@@ -70,6 +70,9 @@ def infer(
         return [tuple(dim if low(dim) < 1 << 63 else None for dim in queried_dims(op, first.shape))]
     if not any(fact and fact.symbolic for fact in inputs) and type(op) is not ops.ConcatOp:
         return None
+    if isinstance(op, families.Reshaping) and (entries := first.entries):  # this needs no array
+        expect(len(entries) == math.prod(shapes[0]))
+        return [entries]
     expect(len({fact.element for fact in inputs[op.same_element or slice(0)] if fact}) <= 1)
     if isinstance(op, families.Movement):
         data = range(len(inputs) if type(op) is ops.ConcatOp else 1)

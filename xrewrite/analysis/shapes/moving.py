@@ -156,10 +156,10 @@ def _slice(op: ops.SliceOp, known: Known) -> Entries:
 
 @shape_rule(ops.GatherOp)
 def _gather(op: ops.GatherOp, known: Known) -> Entries:
-    shape, picks = known.shape(op.x), known.fact(op.indices).array
-    if picks is not None and type(size := dim_at(shape, op.axis)) is int:
+    shape, axis, picks = known.shape(op.x), op.axis, known.fact(op.indices).array
+    if picks is not None and type(size := dim_at(shape, axis)) is int:
         expect_indices(picks, size)
-    return replaced(shape, op.axis, *known.shape(op.indices))
+    return replaced(shape, axis, *known.shape(op.indices))
 
 
 @shape_rule("GatherElements")

@@ -61,7 +61,7 @@ class Known:
     def entries(self, source: Ints) -> Entries:
         if source is None:
             raise MalformedOpError
-        entries = self.fact(source).entries if isinstance(source, SSAValue) else source
+        entries = source if isinstance(source, tuple) else self.fact(source).entries
         if entries is None:
             raise NotKnownError
         return entries

@@ -33,6 +33,7 @@ Static = tuple[int, ...]
 KERNELS = OpTable[Callable[..., Any]]()
 """Each takes the op, its results' shapes, and its inputs, and may raise UndecidedError."""
 
+_MOVERS = {families.Movement, ops.WhereOp, ConstantOfShapeOp}
 _OPEN_END = (1 << 31) - 1
 _HALF_ROUNDING = 2**-8
 """The most, relatively, that a normal number loses in either 16-bit float."""
@@ -47,34 +48,46 @@ def evaluate(
     """
     if (kernel := KERNELS.get(op)) is None:
         return None
-    moves = isinstance(op, families.Movement | ops.WhereOp | ConstantOfShapeOp)
     try:
-        # numpy refuses even an empty array whose other sizes are too large.
-        require(all(math.prod(filter(None, shape)) <= MAX_ELEMENTS for shape in shapes))
-        _expect_operands(op, inputs)
-        with np.errstate(all="ignore"):
-            found = kernel(op, shapes, *(inputs if moves else map(_widened, inputs)))
-            arrays = [np.asarray(a) for a in (found if isinstance(found, list) else [found])]
-            if not moves:
-                exact, arrays = arrays, [_rounded(array, element) for array in arrays]
-                if element.bits == 16 and element.is_float:
-                    require(
-                        _survives_cast(exact[0], arrays[0])
-                        if isinstance(op, ops.CastOp)
-                        else _loses_nothing(exact[0], arrays[0], element)
-                    )
+        _check_operands(op, inputs, shapes)
+        if _MOVERS.isdisjoint(type(op).__mro__):
+            arrays = [_computed(kernel, op, inputs, shapes, element)]
+        else:
+            found = kernel(op, shapes, *inputs)
+            arrays = found if type(found) is list else [found]
     except UndecidedError:
         return None  # the model fails here, or may: that is for the runtime to say
     return arrays if [array.shape for array in arrays] == list(shapes) else None
 
 
+def _computed(
+    kernel: Callable[..., Any],
+    op: OnnxOp,
+    inputs: Sequence[Array | None],
+    shapes: Sequence[Static],
+    element: Element,
+) -> Array:
+    with np.errstate(all="ignore"):
+        exact = np.asarray(kernel(op, shapes, *map(_widened, inputs)))
+        rounded = _rounded(exact, element)
+        if element.bits == 16 and element.is_float:
+            if isinstance(op, ops.CastOp):
+                require(_survives_cast(exact, rounded))
+            else:
+                require(_loses_nothing(exact, rounded, element))
+    return rounded
+
+
 # Operands
 
 
-def _expect_operands(op: OnnxOp, inputs: Sequence[Array | None]) -> None:
-    """What the verifier can't know: the types of computed values."""
-    alike = inputs[op.same_element or slice(0)]
-    expect(len({array.dtype for array in alike if array is not None}) <= 1)
+def _check_operands(op: OnnxOp, inputs: Sequence[Array | None], shapes: Sequence[Static]) -> None:
+    for shape in shapes:
+        if 0 in shape:  # numpy refuses even an empty array whose other sizes are too large
+            require(math.prod(filter(None, shape)) <= MAX_ELEMENTS)
+    if len(alike := inputs[op.same_element or slice(0)]) > 1:
+        # The verifier doesn't know the types of computed values.
+        expect(len({array.dtype for array in alike if array is not None}) == 1)
 
 
 def _present(inputs: Sequence[Array | None]) -> list[Array]:
@@ -457,7 +470,8 @@ def _pad(op: ops.PadOp, shapes: Sequence[Static], x: Array, *rest: Array | None)
     require(min(listed) >= 0)
     if value is None:
         expect(element_of(x).is_float or not op.value_attribute)
-        value = np.array(op.value_attribute).astype(x.dtype)
+        with np.errstate(over="ignore"):
+            value = np.array(op.value_attribute).astype(x.dtype)
     expect(value.size == 1 and value.dtype == x.dtype)
     return np.pad(x, widths, constant_values=value.reshape(()))
 
