@@ -13,7 +13,8 @@ from xrewrite.analysis.fact import Entries, Fact
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import BOOL, INT32, INT64, Element
-from xrewrite.dialects.onnx.evaluation import Static, evaluate
+from xrewrite.dialects.onnx.evaluation import Static, evaluate, expect_broadcast
+from xrewrite.dialects.onnx.undecided import axis_in, expect
 
 TRACKED_ELEMENTS = (INT64, INT32, BOOL)
 
@@ -64,9 +65,15 @@ def infer(
     if first is None:
         return None
     if isinstance(op, families.ShapeQuery):
-        return None if first.shape is None else [queried_dims(op, first.shape)]
+        if first.shape is None:
+            return None
+        return [tuple(dim if low(dim) < 1 << 63 else None for dim in queried_dims(op, first.shape))]
     if not any(fact and fact.symbolic for fact in inputs) and type(op) is not ops.ConcatOp:
         return None
+    if isinstance(op, families.Reshaping) and (entries := first.entries):  # this needs no array
+        expect(len(entries) == math.prod(shapes[0]))
+        return [entries]
+    expect(len({fact.element for fact in inputs[op.same_element or slice(0)] if fact}) <= 1)
     if isinstance(op, families.Movement):
         data = range(len(inputs) if type(op) is ops.ConcatOp else 1)
         arrays = [f and (_objects(f) if i in data else f.array) for i, f in enumerate(inputs)]
@@ -82,7 +89,9 @@ def infer(
         return [(_apply(lambda *entries: dims.product(entries), first.entries or (), element),)]
     if (function := _function(op, element)) is None:
         return None
-    columns = [np.broadcast_to(_objects(fact), shapes[0]).flat for fact in inputs if fact]
+    operands = [_objects(fact) for fact in inputs if fact]
+    expect_broadcast(operands, shapes[0])
+    columns = [np.broadcast_to(operand, shapes[0]).flat for operand in operands]
     if type(op) is ops.WhereOp:
         return [tuple(map(function, *columns))]
     return [tuple(_apply(function, row, element) for row in zip(*columns))]
@@ -91,7 +100,9 @@ def infer(
 def queried_dims(op: families.ShapeQuery, shape: dims.Shape) -> dims.Shape:
     if isinstance(op, ops.ShapeOp):
         return shape[op.start : op.end]
-    return (shape[op.axis],) if isinstance(op, ops.DimOp) else (dims.product(shape),)
+    if isinstance(op, ops.DimOp):
+        return (shape[axis_in(op.axis, len(shape))],)
+    return (dims.product(shape),)
 
 
 def _objects(fact: Fact) -> Any:

@@ -27,10 +27,7 @@ from xrewrite.dialects.onnx.ops import ConcatOp, MatMulOp, ReshapeOp
 from xrewrite.dialects.onnx.structure import ConstantOfShapeOp, ConstantOp, ControlFlow
 from xrewrite.dialects.onnx.tensors import MAX_RANK, Splat, Tensor, tensor_of
 from xrewrite.dialects.onnx.types import UNKNOWN, split_tensor_type
-from xrewrite.dialects.onnx.undecided import UndecidedError
-
-UNDECIDED = (UndecidedError, ValueError, IndexError, TypeError, ArithmeticError)
-"""What a rule raises if it lacks a fact, or if the op makes no sense and is going to fail."""
+from xrewrite.dialects.onnx.undecided import MalformedOpError, UndecidedError
 
 _TELLING = ReshapeOp | ConcatOp | MatMulOp
 """The ops that have preconditions."""
@@ -93,7 +90,10 @@ class Facts:
         return first.item() if first is not None and (array == first).all() else None
 
     def is_malformed(self, op: Operation) -> bool:
-        return bool(op.results) and self[op.results[0]].shape is None and op in self._malformed
+        """Whether `op` makes no sense, so that rules can't be expected to cope with it."""
+        for result in op.results:
+            self[result]
+        return op in self._malformed
 
     def keeps_bits(self, value: SSAValue) -> bool:
         """Whether `value` is computed in floats, and reaches a step that shows each of its bits."""
@@ -195,7 +195,7 @@ class Facts:
         elif isinstance(parent, OnnxOp) and control_flow.is_loop(parent):
             try:
                 control_flow.analyse_body(parent, self)
-            except UNDECIDED:
+            except UndecidedError:
                 self.forget(block.args)
         self._facts.setdefault(argument, self._completed(argument, (None, None)))
 
@@ -240,7 +240,7 @@ class Facts:
                 found = _with_values(op, inputs, results, results[0].element)
                 if found and not self._may_round_otherwise(op, inputs, found[0]):
                     return found
-            except UNDECIDED:
+            except UndecidedError:
                 pass
         return results
 
@@ -254,14 +254,17 @@ class Facts:
     def _infer(self, op: OnnxOp, inputs: Sequence[Fact | None]) -> list[Partial]:
         elements: Sequence[Element | None] = [None]
         shapes: Entries | list[Entries | None] = []
+        self._malformed.discard(op)
         try:
             if isinstance(op, ControlFlow):
                 return control_flow.results_of(op, self)
             if element_rule := ELEMENT_RULES.get(op):
-                elements = element_rule(op, [fact and fact.element for fact in inputs])
+                elements = element_rule(op, [fact and fact.element for fact in inputs]) or elements
             if shape_rule := SHAPE_RULES.get(op):
                 shapes = shape_rule(op, self.known)
-        except UNDECIDED:
+        except MalformedOpError:
+            self._malformed.add(op)
+        except UndecidedError:
             pass
         listed = shapes if isinstance(shapes, list) else [shapes]
         return [

@@ -112,7 +112,7 @@ class GraphCost:
             trips = (self.facts[limit].entries or (None,))[0]
             return None if trips is None or dims.low(trips) >= dims.MAX_DIM else trips
         if isinstance(op, ScanOp) and op.operands and (shape := self.facts.shape(op.operands[-1])):
-            return shape[(op.attr("scan_input_axes") or (0,))[-1] % len(shape)]
+            return shape[(op.scan_input_axes or (0,))[-1] % len(shape)]
         return None
 
     def _peak_activations(self, sizes: Sizes) -> int:

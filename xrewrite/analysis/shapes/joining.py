@@ -9,7 +9,7 @@ from xrewrite.analysis.shapes.rules import (
     shape_rule,
 )
 from xrewrite.dialects.onnx import ops
-from xrewrite.dialects.onnx.undecided import NotKnownError
+from xrewrite.dialects.onnx.undecided import require
 from xrewrite.dialects.xrw import FusedConcatOp
 
 
@@ -32,8 +32,7 @@ def filled(shapes: list[Shape], axis: int) -> list[Shape]:
 
 
 def _joined(shapes: list[Shape], axis: int) -> Shape:
-    if not shapes or len(set(map(len, shapes))) > 1 or not -len(shapes[0]) <= axis < len(shapes[0]):
-        raise NotKnownError
+    require(len(set(map(len, shapes))) == 1)  # an empty input may have any rank
     axis = axis_in(axis, len(shapes[0]))
     # onnxruntime skips an empty input without looking at its other dimensions.
     if deciding := filled(shapes, axis):

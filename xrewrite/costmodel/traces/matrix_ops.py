@@ -7,6 +7,7 @@ from xrewrite.analysis import dims
 from xrewrite.costmodel.attention import element_bytes
 from xrewrite.costmodel.traces.arguments import Arguments
 from xrewrite.costmodel.work import Kind, Work
+from xrewrite.dialects.onnx.undecided import MalformedOpError
 from xrewrite.errors import ModelError
 
 
@@ -76,6 +77,6 @@ def _product(left: tuple[int, ...], right: tuple[int, ...]) -> tuple[dims.Dim, i
 def broadcast_batch(*leading_axes: tuple[int, ...]) -> dims.Dim:
     try:
         return dims.product(dims.broadcast_shapes(*leading_axes))
-    except ValueError:
+    except MalformedOpError:
         named = " and ".join(str(list(axes)) for axes in leading_axes)
         raise ModelError(f"the batch axes {named} don't broadcast") from None

@@ -20,7 +20,7 @@ from xrewrite.dialects.onnx.attributes import (
     parse_attribute,
     parse_dictionary,
 )
-from xrewrite.dialects.onnx.base import Attr, Input, OnnxOp, string, traits
+from xrewrite.dialects.onnx.base import Attr, Input, OnnxOp, integers, string, traits
 from xrewrite.dialects.onnx.elements import BY_TYPE
 from xrewrite.dialects.onnx.families import ONE, Tensorial
 from xrewrite.dialects.onnx.labels import NODE_NAME
@@ -210,7 +210,8 @@ class IfOp(ControlFlow):
 class LoopOp(ControlFlow): ...
 
 
-class ScanOp(ControlFlow): ...
+class ScanOp(ControlFlow):
+    scan_input_axes = integers()
 
 
 class SequenceMapOp(ControlFlow): ...

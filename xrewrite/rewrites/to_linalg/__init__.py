@@ -10,10 +10,11 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.utils.exceptions import PassFailedException
 
-from xrewrite.analysis.facts import UNDECIDED, Facts
+from xrewrite.analysis.facts import Facts
 from xrewrite.dialects.onnx import graphs
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.structure import EntryPointOp, NoValueOp, ReturnOp
+from xrewrite.dialects.onnx.undecided import UndecidedError
 from xrewrite.rewrites.attention.passes import decompose_attention
 from xrewrite.rewrites.rules import RuleSet
 from xrewrite.rewrites.settings import Settings
@@ -54,7 +55,7 @@ def _lower_block(block: Block, emitter: Emitter, old_ops: list[Operation]) -> No
                 old_ops.append(op)
             else:
                 op.operands = [_as_it_was(value, emitter) for value in op.operands]
-        except (UnsupportedError, *UNDECIDED) as error:
+        except (UnsupportedError, UndecidedError) as error:
             is_named = isinstance(error, UnsupportedError)
             cause = error if is_named else "the ranks and types of its values must be known"
             name = op.describe() if isinstance(op, OnnxOp) else op.name
