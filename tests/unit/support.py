@@ -37,9 +37,10 @@ def op_types(model):
     return [node.op_type for node in model.graph.node if node.op_type != "Constant"]
 
 
-def session(model):
+def session(model, optimized=False):
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     # In opset 10, ONNX infers that a Slice keeps a symbolic size, and buffers are planned by that.
@@ -103,3 +104,39 @@ def assert_equivalent(before, after, spare_bytes=512):
         assert getattr(after, field) == getattr(before, field)
     assert after.ByteSize() <= before.ByteSize() * 1.1 + spare_bytes
     assert_same_values(before, after)
+
+
+EVERY_PASS = [
+    "--simplify",
+    "--scale-fold",
+    "--concat-fuse --slice-hoist --bias-fold --idiom-fuse --kernel-select",
+    "--attention-fuse --runtime onnxruntime",
+    "--infer-shapes",
+    "-O",
+    "-O --runtime onnxruntime",
+    "-p canonicalize,cse,dce",
+]
+
+
+def assert_same_on(before, after, feed, tolerance=1e-4, may_fail=False):
+    """In a default session, and in one with its optimizations off."""
+    for optimized in (False, True):
+        expected, runner = session(before, optimized).run(None, feed), session(after, optimized)
+        try:
+            found = runner.run(None, feed)
+        except Exception:
+            if may_fail:
+                continue
+            raise
+        assert_close(expected, found, tolerance)
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
+def with_arrays(model, **arrays):
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(array, name) for name, array in arrays.items()
+    )
+    return model

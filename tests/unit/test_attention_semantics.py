@@ -137,5 +137,5 @@ def test_each_form(tmp_path, monkeypatch, form, rows):
         expected = np.where(weights.any(-1, keepdims=True), expected, hidden)
         np.testing.assert_allclose(run(model, arrays)[0], expected, atol=1e-5)
     kernel = form.name.split()[0]
-    applies = kernel != "plain" and rows != "guarded" and (kernel[0], rows) != ("G", "mean")
+    applies = kernel != "plain" and (kernel[0], rows) not in (("G", "mean"), ("G", "guarded"))
     assert (kernel in used) == applies

@@ -33,7 +33,9 @@ def save_external(path, location):
 
 def weight_of(path):
     return next(
-        numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer if t.name == "w"
+        numpy_helper.to_array(t)
+        for t in onnx.load(path).graph.initializer
+        if t.name in ("w", "w_scaled")
     )
 
 

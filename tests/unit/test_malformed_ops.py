@@ -24,7 +24,7 @@ from xrewrite.costmodel.timings import read_timings
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.evaluation import KERNELS
 from xrewrite.dialects.onnx.graphs import main_graph
-from xrewrite.dialects.onnx.undecided import MalformedOpError, NotKnownError
+from xrewrite.dialects.undecided import MalformedOpError, NotKnownError
 from xrewrite.formats import loading
 
 ROUNDS = int(os.environ.get("XREWRITE_MALFORMED_OPS", "2"))

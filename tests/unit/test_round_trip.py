@@ -125,7 +125,7 @@ def test_initializers_listed_as_inputs_before_ir_4(through):
     assert_round_trips(model, through)
     folded = rewrite(model, "--scale-fold", through=through)
     onnx.checker.check_model(folded, full_check=True)
-    assert [value.name for value in folded.graph.input] == ["w", "x"]
+    assert [value.name for value in folded.graph.input] == ["x", "w_scaled"]
 
 
 def test_unsorted_nodes_are_sorted():

@@ -21,7 +21,7 @@ from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.evaluation import expect_indices
 from xrewrite.dialects.onnx.table import OpTable
-from xrewrite.dialects.onnx.undecided import UndecidedError, paired
+from xrewrite.dialects.undecided import UndecidedError, paired
 from xrewrite.dialects.xrw import AttentionOp
 
 Labels = tuple[int | None, ...]

@@ -14,7 +14,7 @@ from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import BOOL, INT32, INT64, Element
 from xrewrite.dialects.onnx.evaluation import Static, evaluate, expect_broadcast
-from xrewrite.dialects.onnx.undecided import axis_in, expect
+from xrewrite.dialects.undecided import axis_in, expect
 
 TRACKED_ELEMENTS = (INT64, INT32, BOOL)
 

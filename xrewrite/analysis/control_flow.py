@@ -13,7 +13,7 @@ from xrewrite.dialects.onnx.elements import BOOL, INT64, Element
 from xrewrite.dialects.onnx.graphs import signature_of
 from xrewrite.dialects.onnx.structure import IfOp, LoopOp, ScanOp, yielded
 from xrewrite.dialects.onnx.types import split_tensor_type
-from xrewrite.dialects.onnx.undecided import expect, paired
+from xrewrite.dialects.undecided import expect, paired
 
 if TYPE_CHECKING:
     from xrewrite.analysis.facts import Facts

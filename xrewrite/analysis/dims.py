@@ -8,7 +8,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping
 
-from xrewrite.dialects.onnx.undecided import MalformedOpError, NotKnownError, UndecidedError
+from xrewrite.dialects.undecided import MalformedOpError, NotKnownError, UndecidedError
 
 MAX_DIM = (1 << 31) - 1
 """The one assumption: no dimension is larger at run time."""

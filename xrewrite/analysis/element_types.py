@@ -7,7 +7,7 @@ from xrewrite.dialects.onnx import families
 from xrewrite.dialects.onnx.base import OnnxOp, opset_of
 from xrewrite.dialects.onnx.elements import BOOL, BY_CODE, FLOAT, INT32, INT64, UINT8, Element
 from xrewrite.dialects.onnx.table import OpTable
-from xrewrite.dialects.onnx.undecided import expect
+from xrewrite.dialects.undecided import expect
 
 Elements = Sequence[Element | None]
 

@@ -27,7 +27,7 @@ from xrewrite.dialects.onnx.ops import ConcatOp, MatMulOp, ReshapeOp
 from xrewrite.dialects.onnx.structure import ConstantOfShapeOp, ConstantOp, ControlFlow
 from xrewrite.dialects.onnx.tensors import MAX_RANK, Splat, Tensor, tensor_of
 from xrewrite.dialects.onnx.types import UNKNOWN, split_tensor_type
-from xrewrite.dialects.onnx.undecided import MalformedOpError, UndecidedError
+from xrewrite.dialects.undecided import MalformedOpError, UndecidedError, expect
 
 _TELLING = ReshapeOp | ConcatOp | MatMulOp
 """The ops that have preconditions."""
@@ -258,6 +258,8 @@ class Facts:
         try:
             if isinstance(op, ControlFlow):
                 return control_flow.results_of(op, self)
+            alike = inputs[op.same_element] if op.same_element else ()
+            expect(len({fact.element for fact in alike if fact and fact.element}) <= 1)
             if element_rule := ELEMENT_RULES.get(op):
                 elements = element_rule(op, [fact and fact.element for fact in inputs]) or elements
             if shape_rule := SHAPE_RULES.get(op):

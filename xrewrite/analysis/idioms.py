@@ -15,7 +15,7 @@ from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
 from xrewrite.dialects.onnx.elements import Array
 from xrewrite.dialects.onnx.table import OpTable
-from xrewrite.dialects.onnx.undecided import UndecidedError
+from xrewrite.dialects.undecided import UndecidedError
 
 _MAX_DEPTH = 6
 

@@ -12,7 +12,7 @@ from xrewrite.costmodel.work import Kind, Work
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
 from xrewrite.dialects.onnx.structure import ConstantOp
-from xrewrite.dialects.onnx.undecided import UndecidedError
+from xrewrite.dialects.undecided import UndecidedError
 
 Kernels = dict[Operation, Work[Dim] | None]
 

@@ -18,7 +18,7 @@ from xrewrite.dialects.onnx.base import DEFAULT_OPSET
 from xrewrite.dialects.onnx.catalog import BY_OP_TYPE, op_class
 from xrewrite.dialects.onnx.elements import BY_TYPE, INT64
 from xrewrite.dialects.onnx.types import UNKNOWN, tensor_type
-from xrewrite.dialects.onnx.undecided import NotKnownError, UndecidedError, expect
+from xrewrite.dialects.undecided import NotKnownError, UndecidedError, expect
 from xrewrite.errors import ModelError, located
 
 _TYPES = {name: type for type, element in BY_TYPE.items() for name in (str(type), element.name)}

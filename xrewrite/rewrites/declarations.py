@@ -4,7 +4,7 @@ Editing tools leave stale shapes behind. They did no harm while nothing asked fo
 runtime believes them, and would fold a new Shape node from one.
 """
 
-from collections.abc import Iterator
+from itertools import zip_longest
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
@@ -16,7 +16,7 @@ from xrewrite.analysis.facts import Facts
 from xrewrite.dialects.onnx import graphs, labels, ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.labels import Label, ValueInfo
-from xrewrite.dialects.onnx.structure import IfOp, ReturnOp, Terminator, yielded
+from xrewrite.dialects.onnx.structure import ReturnOp, Terminator, yielded
 from xrewrite.dialects.onnx.types import UNKNOWN, split_tensor_type, tensor_type, without_shape
 
 
@@ -36,8 +36,6 @@ def correct_declarations(module: ModuleOp, facts: Facts) -> None:
                 _correct(op, op.results, facts, meanings)
             for body in (body for region in op.regions for body in region.blocks):
                 _drop_minus_ones(body)
-            if isinstance(op, IfOp):
-                _correct_branches(op, facts)
         if isinstance(end := block.last_op, ReturnOp):
             for index, info in enumerate(signature.outputs):
                 if misleads(info.type, end.operands[index], facts):
@@ -83,26 +81,13 @@ def _drop_minus_ones(block: Block) -> None:
         graphs.set_signature(block, signature._replace(inputs=inputs, outputs=outputs))
 
 
-def _unproven_sizes(
-    declared: Attribute | None, value: SSAValue, facts: Facts
-) -> Iterator[Dim | None]:
-    """What is known of each axis for which the declared number isn't proven."""
-    _, sizes = split_tensor_type(declared or UNKNOWN) or (None, None)
-    shape = facts.shape(value)
-    for axis, size in enumerate(sizes or ()):
-        dim = shape[axis] if shape and sizes and len(shape) == len(sizes) else None
-        if size is not None and size != dim:
-            yield dim
-
-
 def misleads(declared: Attribute | None, value: SSAValue, facts: Facts) -> bool:
     """Whether other nodes would see what an output declares, unproven, if `value` were it."""
-    is_read = any(use.operation.results for use in value.uses)
-    return (
-        is_read
-        and value.has_more_than_one_use()
-        and bool([*_unproven_sizes(declared, value, facts)])
-    )
+    if not value.has_more_than_one_use() or not any(use.operation.results for use in value.uses):
+        return False
+    _, sizes = split_tensor_type(declared or UNKNOWN) or (None, None)
+    pairs = zip_longest(sizes or (), facts.shape(value) or ())
+    return any(size is not None and size != dim for size, dim in pairs)
 
 
 def _set_apart(end: Operation, index: int) -> None:
@@ -112,21 +97,3 @@ def _set_apart(end: Operation, index: int) -> None:
     copy = ops.IdentityOp(operands=[value], result_types=[value.type])
     Rewriter.insert_op(copy, InsertPoint.before(end))
     end.operands[index] = copy.output
-
-
-def _correct_branches(op: IfOp, facts: Facts) -> None:
-    """A runtime takes the shapes of an If from them. They are interface, unless plainly wrong."""
-    for block in (region.block for region in op.regions):
-        signature = graphs.signature_of(block)
-        outputs = [
-            _proven(info, value, facts, {})
-            if any(map(_follows_from_the_inputs, _unproven_sizes(info.type, value, facts)))
-            else info
-            for info, value in zip(signature.outputs, yielded(block))
-        ]
-        if outputs != list(signature.outputs):
-            graphs.set_signature(block, signature._replace(outputs=outputs))
-
-
-def _follows_from_the_inputs(dim: Dim | None) -> bool:
-    return dim is not None and all(leaf.kind == "symbol" for leaf in dims.leaves(dim))

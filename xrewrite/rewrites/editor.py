@@ -27,7 +27,7 @@ from xrewrite.dialects.onnx.ops import IdentityOp
 from xrewrite.dialects.onnx.structure import ConstantOp, ControlFlow, CustomOp, NoValueOp
 from xrewrite.dialects.onnx.tensors import Tensor, tensor_of
 from xrewrite.dialects.onnx.types import UNKNOWN, split_tensor_type
-from xrewrite.dialects.onnx.undecided import require
+from xrewrite.dialects.undecided import MalformedOpError, require
 from xrewrite.rewrites.settings import Settings, Workings
 from xrewrite.rewrites.transaction import Transaction
 
@@ -71,6 +71,7 @@ class Editor:
         self._opsets_needed: dict[Operation, int] = {}
         self._highest_opset: int | None = None
         self._quantized: set[Operation] | None = None
+        self._renamed: list[tuple[SSAValue, str]] = []
         self._allowance: float | None = None
 
     def at(self, op: Operation) -> None:
@@ -79,7 +80,16 @@ class Editor:
     def commit(self) -> None:
         needs = (self._opsets_needed.get(op, 0) for op in self.changes.commit())
         self.workings.opset_needed = max(self.workings.opset_needed, *needs, 0)
-        self._opsets_needed.clear()
+        for value, how in self._renamed:
+            op = producer(value, OnnxOp)
+            if op and isinstance(value, OpResult) and (info := op.result_infos[value.index]).name:
+                _label(value, info._replace(name=f"{info.name}_{how}"))
+        self._opsets_needed, self._renamed = {}, []
+
+    def roll_back(self) -> None:
+        self.changes.roll_back()
+        if self._opsets_needed or self._renamed:
+            self._opsets_needed, self._renamed = {}, []
 
     @property
     def module(self) -> ModuleOp:
@@ -194,7 +204,10 @@ class Editor:
         return new.output
 
     def ints(self, numbers: Sequence[int] | int) -> SSAValue:
-        return self.constant(np.array(numbers, np.int64))
+        try:
+            return self.constant(np.array(numbers, np.int64))
+        except OverflowError:  # no tensor has such a size
+            raise MalformedOpError from None
 
     def number(self, value: float, like: SSAValue) -> SSAValue:
         """A scalar with the element type of `like`."""
@@ -335,10 +348,7 @@ class Editor:
 
     def changed(self, values: Collection[SSAValue], how: str) -> None:
         """These now hold other numbers. A name keeps its meaning, so they get new ones."""
-        for value in values:
-            op = producer(value, OnnxOp)
-            if op and isinstance(value, OpResult) and (info := op.result_infos[value.index]).name:
-                _label(value, info._replace(name=f"{info.name}_{how}"))
+        self._renamed += ((value, how) for value in values)
         if self._ranges is not None:
             self._ranges.forget(values)
 
@@ -407,7 +417,7 @@ def _label(value: OpResult, info: labels.ValueInfo) -> None:
 def _inherit(new: OpResult, old: OpResult, info: labels.ValueInfo) -> None:
     """A new value takes the name of the one that it replaces, and so does a nameless node."""
     heir = cast(OnnxOp, new.op)
-    if info != labels.UNNAMED and not (type(heir) is ConstantOp and heir.result_infos[0].name):
+    if info != labels.UNNAMED:
         _label(new, info)
     is_constant = type(heir) is ConstantOp
     if is_constant == (type(old.op) is ConstantOp):

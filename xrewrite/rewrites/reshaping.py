@@ -9,7 +9,7 @@ from xrewrite.analysis import dims
 from xrewrite.analysis.dims import Dim, Shape
 from xrewrite.dialects.onnx.base import producer
 from xrewrite.dialects.onnx.ops import TransposeOp
-from xrewrite.dialects.onnx.undecided import NotKnownError
+from xrewrite.dialects.undecided import NotKnownError
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.simplify.layout import shaped
 

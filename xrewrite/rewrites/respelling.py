@@ -13,7 +13,7 @@ from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.catalog import FIRST_OPSETS, op_class
 from xrewrite.dialects.onnx.elements import FLOAT, FLOAT16
-from xrewrite.dialects.onnx.undecided import require
+from xrewrite.dialects.undecided import require
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.rules import Outcome, rule
 

@@ -16,7 +16,7 @@ from xdsl.utils.exceptions import PassFailedException
 
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.graphs import all_ops
-from xrewrite.dialects.onnx.undecided import UndecidedError
+from xrewrite.dialects.undecided import UndecidedError
 from xrewrite.rewrites.declarations import correct_declarations
 from xrewrite.rewrites.editor import Editor, RefusedError, needs_exact_type
 from xrewrite.rewrites.settings import AMBIENT_SETTINGS, Settings, Workings, settings_of
@@ -69,13 +69,13 @@ class Rule:
         except RefusedError as error:
             outcome = Declined(str(error))
         except BaseException:
-            editor.changes.roll_back()
+            editor.roll_back()
             raise
         if isinstance(outcome, Done):
-            editor.commit()
             editor.settings.journal.applied(self.name, op, *outcome)
+            editor.commit()
             return True
-        editor.changes.roll_back()
+        editor.roll_back()
         if outcome is not None:
             editor.settings.journal.declined(self.name, op, *outcome)
         return False

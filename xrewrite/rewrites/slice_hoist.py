@@ -18,7 +18,7 @@ from xrewrite.analysis.shapes.rules import axis_in
 from xrewrite.analysis.uses import only_reader, readers
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
-from xrewrite.dialects.onnx.undecided import UndecidedError
+from xrewrite.dialects.undecided import UndecidedError
 from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.profit import Trial

@@ -12,7 +12,6 @@ from xrewrite.analysis import dims
 from xrewrite.analysis.facts import Facts
 from xrewrite.analysis.meetings import with_combined_namesakes
 from xrewrite.analysis.namesakes import CHECK_NAME, Axis, representatives
-from xrewrite.analysis.shapes.joining import filled
 from xrewrite.analysis.uses import is_output, readers
 from xrewrite.analysis.value_types import type_of
 from xrewrite.dialects.onnx import graphs, labels, ops
@@ -32,7 +31,6 @@ from xrewrite.rewrites.settings import Settings
 
 _WORTHWHILE = 3
 """For fewer ops, such as those of one attention's query, key and value, no check is made."""
-_MANY_INPUTS = 16
 _TILED = ("bool", "float32", "float64", "int32", "int64", "uint8")
 """The types for which runtimes have a Tile."""
 
@@ -108,16 +106,7 @@ def _has_namesakes(block: Block, facts: Facts) -> bool:
 
 def _doubts(block: Block, facts: Facts) -> int:
     """How many ops have sizes that would be much plainer if names could be trusted."""
-    kinds = _has_lost_a_number, _sums_namesakes, _joined_namesakes
-    return sum(doubts(op, facts) for op in block.ops for doubts in kinds)
-
-
-def _joined_namesakes(op: Operation, facts: Facts) -> int:
-    """Inputs of a Concat can be computed together only if they have one shape."""
-    if type(op) is not ops.ConcatOp or len(op.operands) < _MANY_INPUTS:
-        return 0
-    shapes = set(filled([facts.shape(value) or () for value in op.operands], op.axis))
-    return len(shapes) - len({tuple(map(dims.by_name, shape)) for shape in shapes})
+    return sum(_has_lost_a_number(op, facts) or _sums_namesakes(op, facts) for op in block.ops)
 
 
 def _has_lost_a_number(op: Operation, facts: Facts) -> bool:

@@ -64,6 +64,8 @@ def _vanishes(old: Array, new: Array, smallest_normal: float) -> bool:
 
 def summed_axes(op: OnnxOp, index: int, rank: int) -> list[int]:
     """The axes of a constant whose elements are judged beside each other."""
+    if rank == 0:
+        return []
     if isinstance(op, families.Convolution) and index == 1:
         channel = isinstance(op, ops.ConvTransposeOp)
         return [axis for axis in range(rank) if axis != channel]

@@ -16,7 +16,7 @@ from xrewrite.analysis.ranges.interval import ANYTHING, ZERO, Range
 from xrewrite.analysis.ranges.rules import RANGE_RULES
 from xrewrite.dialects.onnx.elements import BOOL
 from xrewrite.dialects.onnx.tensors import Splat, Tensor
-from xrewrite.dialects.onnx.undecided import UndecidedError
+from xrewrite.dialects.undecided import UndecidedError
 
 __all__ = ["Range", "Ranges"]
 

@@ -18,7 +18,7 @@ from xrewrite.dialects.onnx.base import OnnxOp, producer
 from xrewrite.dialects.onnx.elements import FLOAT
 from xrewrite.dialects.onnx.structure import ConstantOfShapeOp, IfOp, yielded
 from xrewrite.dialects.onnx.table import OpTable
-from xrewrite.dialects.onnx.undecided import require
+from xrewrite.dialects.undecided import require
 from xrewrite.dialects.xrw import AttentionOp
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from xrewrite.analysis.shapes.rules import (
 )
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp, opset_of
-from xrewrite.dialects.onnx.undecided import NotKnownError, expect, only, paired
+from xrewrite.dialects.undecided import NotKnownError, expect, only, paired
 from xrewrite.dialects.xrw import AttentionOp
 
 Results = list[Entries | None]

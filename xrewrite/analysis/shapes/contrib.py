@@ -16,7 +16,7 @@ from xrewrite.analysis.shapes.rules import (
     shape_rule,
 )
 from xrewrite.dialects.onnx.base import OnnxOp
-from xrewrite.dialects.onnx.undecided import NotKnownError, expect, require
+from xrewrite.dialects.undecided import NotKnownError, expect, require
 
 
 def microsoft(*names: str) -> Callable[[Callable[..., Any]], Any]:

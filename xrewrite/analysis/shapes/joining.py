@@ -9,7 +9,7 @@ from xrewrite.analysis.shapes.rules import (
     shape_rule,
 )
 from xrewrite.dialects.onnx import ops
-from xrewrite.dialects.onnx.undecided import require
+from xrewrite.dialects.undecided import require
 from xrewrite.dialects.xrw import FusedConcatOp
 
 

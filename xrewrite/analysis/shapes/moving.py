@@ -21,7 +21,7 @@ from xrewrite.analysis.shapes.rules import (
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.evaluation import expect_indices, slice_range
-from xrewrite.dialects.onnx.undecided import NotKnownError, expect, only, paired
+from xrewrite.dialects.undecided import NotKnownError, expect, only, paired
 
 
 @shape_rule(families.ShapeQuery)

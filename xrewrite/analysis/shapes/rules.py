@@ -10,7 +10,7 @@ from xrewrite.analysis.fact import Entries, Fact
 from xrewrite.dialects.onnx.elements import Element
 from xrewrite.dialects.onnx.families import Ints
 from xrewrite.dialects.onnx.table import OpTable
-from xrewrite.dialects.onnx.undecided import (
+from xrewrite.dialects.undecided import (
     MalformedOpError,
     NotKnownError,
     axis_in,

@@ -18,7 +18,7 @@ from xrewrite.analysis.shapes.rules import (
 )
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp, opset_of
-from xrewrite.dialects.onnx.undecided import NotKnownError, expect, paired, require
+from xrewrite.dialects.undecided import NotKnownError, expect, paired, require
 
 
 def _auto_pad(op: OnnxOp) -> str:

@@ -8,7 +8,7 @@ from xrewrite.costmodel.counting import computing, moving, products
 from xrewrite.costmodel.counting.rules import WORK_RULES
 from xrewrite.costmodel.work import Work
 from xrewrite.dialects.onnx.base import OnnxOp
-from xrewrite.dialects.onnx.undecided import UndecidedError
+from xrewrite.dialects.undecided import UndecidedError
 
 __all__ = ["WORK_RULES", "computing", "moving", "products", "weight_bytes", "work_of"]
 

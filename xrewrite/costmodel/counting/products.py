@@ -23,7 +23,7 @@ from xrewrite.costmodel.counting.rules import (
 )
 from xrewrite.costmodel.work import Kind, Work
 from xrewrite.dialects.onnx.base import OnnxOp
-from xrewrite.dialects.onnx.undecided import MalformedOpError, require
+from xrewrite.dialects.undecided import MalformedOpError, require
 from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.errors import ModelError
 

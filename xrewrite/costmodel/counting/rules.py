@@ -12,7 +12,7 @@ from xrewrite.costmodel.work import Kind, Work
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import Element
 from xrewrite.dialects.onnx.table import OpTable
-from xrewrite.dialects.onnx.undecided import NotKnownError
+from xrewrite.dialects.undecided import NotKnownError
 
 WORK_RULES = OpTable[Callable[[Any, Known], Work[Dim]]]()
 work_rule = WORK_RULES.register

@@ -7,7 +7,7 @@ from xrewrite.analysis import dims
 from xrewrite.costmodel.attention import element_bytes
 from xrewrite.costmodel.traces.arguments import Arguments
 from xrewrite.costmodel.work import Kind, Work
-from xrewrite.dialects.onnx.undecided import MalformedOpError
+from xrewrite.dialects.undecided import MalformedOpError
 from xrewrite.errors import ModelError
 
 

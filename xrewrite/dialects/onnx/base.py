@@ -17,7 +17,7 @@ from xrewrite.dialects.onnx import labels
 from xrewrite.dialects.onnx.attributes import from_builtin, to_python
 from xrewrite.dialects.onnx.elements import BY_TYPE
 from xrewrite.dialects.onnx.types import split_tensor_type
-from xrewrite.dialects.onnx.undecided import MalformedOpError, expect
+from xrewrite.dialects.undecided import MalformedOpError, expect
 
 OPSETS = "onnx.opsets"
 """On the module, and on a local function: the version of each domain."""

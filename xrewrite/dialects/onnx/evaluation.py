@@ -18,7 +18,7 @@ from xrewrite.dialects.onnx.resize import resize
 from xrewrite.dialects.onnx.structure import ConstantOfShapeOp
 from xrewrite.dialects.onnx.table import OpTable
 from xrewrite.dialects.onnx.tensors import LARGE_BYTES, MAX_ELEMENTS
-from xrewrite.dialects.onnx.undecided import (
+from xrewrite.dialects.undecided import (
     MalformedOpError,
     UndecidedError,
     axis_in,

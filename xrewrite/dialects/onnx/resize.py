@@ -6,7 +6,7 @@ import numpy as np
 
 from xrewrite.dialects.onnx.base import OnnxOp, opset_of
 from xrewrite.dialects.onnx.elements import Array
-from xrewrite.dialects.onnx.undecided import NotKnownError, expect, only, require
+from xrewrite.dialects.undecided import NotKnownError, expect, only, require
 
 _UNSUPPORTED = ("antialias", "axes", "exclude_outside")
 _MAX_WEIGHTS = 1 << 24

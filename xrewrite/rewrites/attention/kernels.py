@@ -10,7 +10,7 @@ from xrewrite.analysis.masks import possible_values
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import BOOL, FLOAT, FLOAT16, INT32
 from xrewrite.dialects.onnx.structure import IfOp, YieldOp
-from xrewrite.dialects.onnx.undecided import require
+from xrewrite.dialects.undecided import require
 from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.attention import heads, masking
 from xrewrite.rewrites.attention.plain import Operands, fill_of

@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 
 from xrewrite.dialects.onnx import families
 from xrewrite.dialects.onnx.base import OnnxOp
-from xrewrite.dialects.onnx.undecided import UndecidedError
+from xrewrite.dialects.undecided import UndecidedError
 from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.attention import heads, kernels
 from xrewrite.rewrites.attention.plain import Operands, plain_ops, with_guarded_rows

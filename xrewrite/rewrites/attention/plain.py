@@ -10,7 +10,7 @@ from xrewrite.analysis.dims import Dim
 from xrewrite.dialects.onnx.base import producer
 from xrewrite.dialects.onnx.elements import BOOL, FLOAT, Element
 from xrewrite.dialects.onnx.ops import TransposeOp
-from xrewrite.dialects.onnx.undecided import NotKnownError
+from xrewrite.dialects.undecided import NotKnownError
 from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.attention import masking
 from xrewrite.rewrites.attention.heads import SWAP, last_two_swapped

@@ -12,6 +12,7 @@ from xrewrite.rewrites.concat_fuse.fusion import Policy
 from xrewrite.rewrites.rules import RuleSet, sharing_facts
 from xrewrite.rewrites.settings import settings_of
 from xrewrite.rewrites.simplify import no_ops, slices
+from xrewrite.rewrites.ties import run_with_ties
 
 RULES = RuleSet(
     [
@@ -42,7 +43,7 @@ class ConcatFusePass(ModulePass):
         if self.fused_kernels is not None:
             settings = dataclasses.replace(settings, fused_kernels=self.fused_kernels)
         with sharing_facts(settings, op, settled=True) as shared:
-            RULES.run(op, shared)
+            run_with_ties(RULES, op, shared)
             LAST_RULES.run(op, shared)
             if settings.fused_kernels or self.policy != "cost":
                 RuleSet([fusion.fusing(self.policy)]).run(op, shared)

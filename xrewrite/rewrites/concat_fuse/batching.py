@@ -11,7 +11,7 @@ from xrewrite.analysis import dims
 from xrewrite.costmodel.counting.moving import joining
 from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.tensors import Computed
-from xrewrite.dialects.onnx.undecided import UndecidedError
+from xrewrite.dialects.undecided import UndecidedError
 from xrewrite.rewrites.concat_fuse.pieces import concat_axis, with_inputs
 from xrewrite.rewrites.concat_fuse.products import product_after
 from xrewrite.rewrites.concat_fuse.selections import take_exactly
@@ -37,7 +37,9 @@ def _forms(op: ops.ConcatOp, stacker: Stacker) -> list[Form | None]:
         is_free = stacker.editor.settings.fused_kernels and found.is_pointwise
         return found if found.way and not is_free else None
 
-    return list(map(form, op.operands))
+    forms, facts = list(map(form, op.operands)), stacker.facts
+    stacker.editor.doubt(*(facts.known.shape(v) for v, found in zip(op.operands, forms) if found))
+    return forms
 
 
 def _batched(

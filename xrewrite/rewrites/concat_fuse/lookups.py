@@ -14,7 +14,7 @@ from xrewrite.dialects.onnx.elements import Array
 from xrewrite.dialects.onnx.evaluation import evaluate
 from xrewrite.dialects.onnx.structure import ConstantOp
 from xrewrite.dialects.onnx.tensors import Joined, Mapped, Tensor
-from xrewrite.dialects.onnx.undecided import NotKnownError
+from xrewrite.dialects.undecided import NotKnownError
 from xrewrite.rewrites.concat_fuse.selections import selection_of, take_exactly
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.profit import Trial

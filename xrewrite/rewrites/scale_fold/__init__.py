@@ -20,7 +20,7 @@ from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import BFLOAT16, Element
 from xrewrite.dialects.onnx.graphs import all_ops
 from xrewrite.dialects.onnx.tensors import LARGE_BYTES, Splat, Tensor, tensor_of
-from xrewrite.dialects.onnx.undecided import UndecidedError
+from xrewrite.dialects.undecided import UndecidedError
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.rules import Declined, Done, editor_for, sharing_facts
 from xrewrite.rewrites.scale_fold import limits
@@ -69,6 +69,8 @@ class _Folder:
         for op in all_ops(module):
             if editor.settings.keeps(op):
                 fixed[op] = "it is to be kept"
+            elif self.facts.is_malformed(op):
+                fixed[op] = "its operands or attributes make no sense"
             elif op.results and (reason := editor.why_not_round(op.results[0])):
                 fixed[op] = reason
             if idiom := idioms.idiom_at(op, self.facts):
@@ -85,8 +87,6 @@ class _Folder:
 
     def fold(self, op: ops.MulOp | ops.DivOp) -> Done | Declined | None:
         """None if `op` is not a scale."""
-        if self.facts.is_malformed(op):
-            return None
         tensors = [self.facts.tensor(value) for value in op.operands]
         sizes = [np.inf if t is None else 1 if isinstance(t, Splat) else t.size for t in tensors]
         index = int(sizes[1] <= sizes[0] or (isinstance(op, ops.DivOp) and tensors[1] is not None))

@@ -9,7 +9,7 @@ from xrewrite.analysis.dims import Shape
 from xrewrite.analysis.shapes.reshaping import reshaped
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
-from xrewrite.dialects.onnx.undecided import NotKnownError
+from xrewrite.dialects.undecided import NotKnownError
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.rules import Outcome, rule
 from xrewrite.rewrites.simplify.no_ops import keeps_order

@@ -9,7 +9,7 @@ from xrewrite.analysis.shapes.moving import Cut, cuts_of
 from xrewrite.analysis.uses import only_reader
 from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.base import producer
-from xrewrite.dialects.onnx.undecided import UndecidedError, require
+from xrewrite.dialects.undecided import UndecidedError, require
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.rules import Done, Outcome, rule
 from xrewrite.rewrites.simplify.shape_values import END

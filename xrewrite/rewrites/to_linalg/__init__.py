@@ -14,7 +14,7 @@ from xrewrite.analysis.facts import Facts
 from xrewrite.dialects.onnx import graphs
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.structure import EntryPointOp, NoValueOp, ReturnOp
-from xrewrite.dialects.onnx.undecided import UndecidedError
+from xrewrite.dialects.undecided import UndecidedError
 from xrewrite.rewrites.attention.passes import decompose_attention
 from xrewrite.rewrites.rules import RuleSet
 from xrewrite.rewrites.settings import Settings
