@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import onnx
-import onnxruntime
 import pytest
 from onnxruntime.capi._pybind_state import get_all_opkernel_def
 from support import assert_close, feeds, rewrite, session
@@ -260,12 +259,6 @@ ONLY_ON_REQUEST = {
         17,
     ),
 }
-
-
-def default_session(model):
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 def is_valid(model):

@@ -9,7 +9,7 @@ from xdsl.ir import Block, Operation
 from xrewrite.analysis import dims
 from xrewrite.analysis.dims import Atom, Dim, Shape
 from xrewrite.analysis.facts import Facts
-from xrewrite.analysis.namesakes import Axis
+from xrewrite.analysis.namesakes import Axis, representatives
 from xrewrite.analysis.shapes.joining import filled
 from xrewrite.dialects.onnx import families, ops
 
@@ -22,6 +22,21 @@ def with_combined_namesakes(block: Block, facts: Facts) -> tuple[set[tuple[Axis,
         facts = facts.supposing(block, more)
         facts.settle(cast(Operation, block.parent_op()))
     return pairs, facts
+
+
+def merged_symbols(block: Block, facts: Facts) -> dict[Atom, Dim]:
+    """For each symbol that an op combines with a namesake, the first of them."""
+    if not has_namesakes(block, facts):
+        return {}
+    merged = {}
+    for pair in representatives(_combined_namesakes(block, facts)).items():
+        own, first = (facts.known.shape(block.args[index])[axis] for index, axis in pair)
+        merged[dims.as_atom(own)] = first
+    return merged
+
+
+def has_namesakes(block: Block, facts: Facts) -> bool:
+    return any(dims.by_name(dim) != dim for x in block.args for dim in facts.shape(x) or ())
 
 
 def _combined_namesakes(block: Block, facts: Facts) -> set[tuple[Axis, Axis]]:

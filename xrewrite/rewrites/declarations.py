@@ -1,9 +1,11 @@
 """What a rewritten model declares about its values.
 
 Editing tools leave stale shapes behind. They did no harm while nothing asked for them, but a
-runtime believes them, and would fold a new Shape node from one.
+runtime believes them: it folds a new Shape node from one, and gives values whose shapes are
+spelled alike one buffer.
 """
 
+from collections.abc import Mapping
 from itertools import zip_longest
 
 from xdsl.dialects.builtin import ModuleOp
@@ -11,13 +13,17 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from xrewrite.analysis import dims
-from xrewrite.analysis.dims import Dim
+from xrewrite.analysis.dims import Atom, Dim
 from xrewrite.analysis.facts import Facts
+from xrewrite.analysis.meetings import merged_symbols
+from xrewrite.analysis.uses import is_output
+from xrewrite.analysis.value_types import type_of
 from xrewrite.dialects.onnx import graphs, labels, ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.labels import Label, ValueInfo
 from xrewrite.dialects.onnx.structure import ReturnOp, Terminator, yielded
 from xrewrite.dialects.onnx.types import UNKNOWN, split_tensor_type, tensor_type, without_shape
+from xrewrite.dialects.undecided import UndecidedError
 
 
 def correct_declarations(module: ModuleOp, facts: Facts) -> None:
@@ -26,14 +32,15 @@ def correct_declarations(module: ModuleOp, facts: Facts) -> None:
         if len(function.body.blocks) != 1:
             continue
         block = function.body.block
-        signature, meanings = graphs.signature_of(block), dict[str, Dim]()
-        for value, info in zip(
-            (*block.args, *yielded(block)), (*signature.inputs, *signature.outputs)
-        ):
-            _proven(info, value, facts, meanings)
+        signature, corrector = graphs.signature_of(block), _Corrector(block, facts)
+        interface = (*signature.inputs, *signature.outputs)
+        for value, info in zip((*block.args, *yielded(block)), interface):
+            corrector.proven(info, value)  # their names come first
+        if graphs.IR_VERSION in module.attributes:
+            corrector.tell_namesakes_apart(block)
         for op in graphs.all_ops(function):
             if isinstance(op, OnnxOp) and op.results:
-                _correct(op, op.results, facts, meanings)
+                corrector.correct(op)
             for body in (body for region in op.regions for body in region.blocks):
                 _drop_minus_ones(body)
         if isinstance(end := block.last_op, ReturnOp):
@@ -42,30 +49,60 @@ def correct_declarations(module: ModuleOp, facts: Facts) -> None:
                     _set_apart(end, index)
 
 
-def _correct(
-    op: OnnxOp, values: tuple[SSAValue, ...], facts: Facts, meanings: dict[str, Dim]
-) -> None:
-    infos = op.result_infos
-    if any(info.type is not None for info in infos):
-        proven = (_proven(info, value, facts, meanings) for info, value in zip(infos, values))
-        op.attributes[labels.RESULTS] = Label(tuple(proven))
+class _Corrector:
+    def __init__(self, block: Block, facts: Facts) -> None:
+        self.facts = facts
+        self.merged: Mapping[Atom, Dim] = merged_symbols(block, facts)
+        self.meanings: dict[str, Dim] = {}
+        """What each name has stood for so far: equal names promise equal sizes."""
+        self._hints: dict[Dim, Dim] = {}
 
+    def hint(self, dim: Dim) -> Dim:
+        """What `dim` is if the axes of one name that the graph combines are equal."""
+        if dim not in self._hints:
+            try:
+                self._hints[dim] = dims.substituted(dim, self.merged.get)
+            except UndecidedError:
+                self._hints[dim] = dim
+        return self._hints[dim]
 
-def _proven(info: ValueInfo, value: SSAValue, facts: Facts, meanings: dict[str, Dim]) -> ValueInfo:
-    """`meanings` has what each name has stood for so far: equal names promise equal sizes."""
-    if info.type is None:
-        return info
-    element, sizes = split_tensor_type(info.type) or (UNKNOWN, None)
-    shape = None if sizes is None else facts.shape(value)
-    if sizes is None or shape is None or len(shape) != len(sizes):
-        return info._replace(type=without_shape(info.type), dim_names=())
-    names = tuple(
-        (axis, name)
-        for axis, name in info.dim_names
-        if axis < len(shape) and meanings.setdefault(name, dim := dims.by_name(shape[axis])) == dim
-    )
-    sizes = tuple(size if size == dim else None for size, dim in zip(sizes, shape))
-    return info._replace(type=tensor_type(element, sizes), dim_names=names, has_minus_one=False)
+    def proven(self, info: ValueInfo, value: SSAValue) -> ValueInfo:
+        if info.type is None:
+            return info
+        element, sizes = split_tensor_type(info.type) or (UNKNOWN, None)
+        shape = None if sizes is None else self.facts.shape(value)
+        if sizes is None or shape is None or len(shape) != len(sizes):
+            return info._replace(type=without_shape(info.type), dim_names=())
+        hints = [self.hint(dim) for dim in shape]
+        names = tuple(
+            (axis, name)
+            for axis, name in info.dim_names
+            if axis < len(shape) and self.meanings.setdefault(name, hints[axis]) == hints[axis]
+        )
+        sizes = tuple(size if size == dim else None for size, dim in zip(sizes, shape))
+        return info._replace(type=tensor_type(element, sizes), dim_names=names, has_minus_one=False)
+
+    def correct(self, op: OnnxOp) -> None:
+        if any(info.type is not None for info in op.result_infos):
+            proven = map(self.proven, op.result_infos, op.results)
+            op.attributes[labels.RESULTS] = Label(tuple(proven))
+
+    def tell_namesakes_apart(self, block: Block) -> None:
+        """Name such an axis anew where it is first read. A runtime infers the rest from there."""
+        inputs = (x for x in block.args if self._other_names(x))
+        for op in dict.fromkeys(use.operation for x in inputs for use in x.uses):
+            for result in op.results if isinstance(op, OnnxOp) else ():
+                names = self._other_names(result)
+                if names and self.facts.element(result) and not is_output(result):
+                    info = labels.info_of(result)
+                    dim_names = tuple(sorted((dict(info.dim_names) | names).items()))
+                    type = type_of(self.facts[result])
+                    labels.set_info(result, info._replace(type=type, dim_names=dim_names))
+
+    def _other_names(self, value: SSAValue) -> dict[int, str]:
+        """For the axes whose size is that of an input's axis, but not of the first of its name."""
+        hints = enumerate(map(self.hint, self.facts.shape(value) or ()))
+        return {axis: str(d) for axis, d in hints if dims.as_atom(d) and dims.by_name(d) != d}
 
 
 def _drop_minus_ones(block: Block) -> None:

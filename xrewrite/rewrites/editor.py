@@ -22,7 +22,6 @@ from xrewrite.dialects.onnx.base import OnnxOp, opset_of, producer
 from xrewrite.dialects.onnx.catalog import first_opset, op_class
 from xrewrite.dialects.onnx.elements import Array
 from xrewrite.dialects.onnx.families import Tensorial
-from xrewrite.dialects.onnx.labels import Label
 from xrewrite.dialects.onnx.ops import IdentityOp
 from xrewrite.dialects.onnx.structure import ConstantOp, ControlFlow, CustomOp, NoValueOp
 from xrewrite.dialects.onnx.tensors import Tensor, tensor_of
@@ -81,9 +80,8 @@ class Editor:
         needs = (self._opsets_needed.get(op, 0) for op in self.changes.commit())
         self.workings.opset_needed = max(self.workings.opset_needed, *needs, 0)
         for value, how in self._renamed:
-            op = producer(value, OnnxOp)
-            if op and isinstance(value, OpResult) and (info := op.result_infos[value.index]).name:
-                _label(value, info._replace(name=f"{info.name}_{how}"))
+            if isinstance(value, OpResult) and (info := labels.info_of(value)).name:
+                labels.set_info(value, info._replace(name=f"{info.name}_{how}"))
         self._opsets_needed, self._renamed = {}, []
 
     def roll_back(self) -> None:
@@ -149,11 +147,13 @@ class Editor:
             scope = scope.parent_op()
         return scope.args if isinstance(scope, FuncOp) else ()
 
+    def may_replace(self, op: object) -> bool:
+        return not self.settings.keeps(op) and not self.facts.is_malformed(cast(Operation, op))
+
     def exclusive(self, value: SSAValue | None, kind: type[T]) -> T | None:
         """The op of that kind that computes `value` for a single use, and may go with it."""
         op = producer(value, kind)
-        free = op and value and value.has_one_use() and not self.settings.keeps(op)
-        return op if free else None
+        return op if op and value and value.has_one_use() and self.may_replace(op) else None
 
     def exclusive_tensor(self, value: SSAValue | None) -> Tensor | None:
         """The value of a constant that has a single use, and may go with it."""
@@ -163,7 +163,7 @@ class Editor:
     def exclusive_reader(self, value: SSAValue, kind: type[T]) -> T | None:
         """The op of that kind that is the single use of `value`, if it may be replaced."""
         op = value.get_user_of_unique_use()
-        return op if isinstance(op, kind) and not self.settings.keeps(op) else None
+        return op if isinstance(op, kind) and self.may_replace(op) else None
 
     def may_grow(self, count: int) -> bool:
         """Whether the model can afford that many more bytes. If so, they count as spent."""
@@ -309,7 +309,7 @@ class Editor:
 
     def replace_value(self, old: OpResult, new: SSAValue) -> None:
         """Replace one result. Its op goes too, unless another result is in use."""
-        self._succeed(old, new, cast(OnnxOp, old.op).result_infos[old.index])
+        self._succeed(old, new, labels.info_of(old))
         self.erase_unused([old])
 
     def _succeed(self, old: OpResult, new: SSAValue, info: labels.ValueInfo) -> None:
@@ -408,17 +408,11 @@ def needs_exact_type(value: SSAValue) -> bool:
     return not all(isinstance(use.operation, OnnxOp) for use in value.uses)
 
 
-def _label(value: OpResult, info: labels.ValueInfo) -> None:
-    infos = list(cast(OnnxOp, value.op).result_infos)
-    infos[value.index] = info
-    value.op.attributes[labels.RESULTS] = Label(tuple(infos))
-
-
 def _inherit(new: OpResult, old: OpResult, info: labels.ValueInfo) -> None:
     """A new value takes the name of the one that it replaces, and so does a nameless node."""
     heir = cast(OnnxOp, new.op)
     if info != labels.UNNAMED:
-        _label(new, info)
+        labels.set_info(new, info)
     is_constant = type(heir) is ConstantOp
     if is_constant == (type(old.op) is ConstantOp):
         for key in (labels.NODE_NAME, *[labels.PROTO] * (type(heir) is type(old.op))):

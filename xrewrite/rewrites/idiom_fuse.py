@@ -174,11 +174,13 @@ def fuse_rotary(op: ops.AddOp, editor: Editor) -> Outcome:
     if declined := _obstacle(x, op.output, _ROTARY_OPSET, editor):
         return declined
     shape = facts.known.shape(x)
-    padded = [(1, 1, 1, *facts.known.shape(table))[-4:] for table in tables]
+    padded = [(1, 1, 1, 1, *facts.known.shape(table))[-4:] for table in tables]
     axis = next((3 - a for a in (1, 2) if all(own[a] == 1 for own in padded)), None)
     if len(shape) != 4 or axis is None or not isinstance(count := shape[3 - axis], int):
         return Declined("its tables are not one row for each position")
-    if not all(own[3] == shape[3] and has_equal_halves(t, facts) for t, own in zip(tables, padded)):
+    if not all(
+        own[3] == shape[3] != 1 and has_equal_halves(t, facts) for t, own in zip(tables, padded)
+    ):
         return Declined("the two halves of a head may turn by different angles")
     with Trial(editor) as trial:
         cos, sin = (_half_table(table, axis, x, editor) for table in tables)

@@ -101,7 +101,7 @@ def bounds_as_inputs(op: ops.ClipOp, editor: Editor) -> Outcome:
     )
     for index, (key, sign) in enumerate((("min", -1), ("max", 1))):
         if bounds[index] is None and (key in op.properties or has_other_limits):
-            bounds[index] = _scalar(op.attr(key, math.copysign(_FLOAT_MAX, sign)), op, editor)
+            bounds[index] = _scalar(op.float_attr(key, math.copysign(_FLOAT_MAX, sign)), op, editor)
     return _respelled(op, editor, op.x, *bounds, min=None, max=None)
 
 
@@ -125,10 +125,10 @@ def newer_spelling(op: OnnxOp, editor: Editor) -> Outcome:
         return None
     match op.name:
         case "onnx.DFTV17":
-            axis = editor.ints(op.attr("axis", 1))
+            axis = editor.ints(op.int_attr("axis", 1))
             return _respelled(op, editor, op.input(0), op.input(1), axis, axis=None)
         case "onnx.GridSampleV16":
-            mode = op.attr("mode", "linear").removeprefix("bi")
+            mode = op.string_attr("mode", "linear").removeprefix("bi")
             return _respelled(op, editor, *op.inputs, mode=mode)
         case "onnx.ResizeV10":
             return None
@@ -157,7 +157,7 @@ def dropped_attribute(op: OnnxOp, editor: Editor) -> Outcome:
             bounds = [None if ints is None else editor.ints(ints) for ints in lists]
             return _respelled(op, editor, x, *bounds, starts=None, ends=None, axes=None)
         case "TopK" if opset >= 10 and "k" in op.properties:
-            return _respelled(op, editor, x, editor.ints([op.attr("k")]), k=None)
+            return _respelled(op, editor, x, editor.ints([op.int_attr("k")]), k=None)
         case "BatchNormalization" if opset >= 9 and "spatial" in op.properties:
             return _respelled(op, editor, *op.inputs, spatial=None)
         case "Scatter" if opset >= 11:

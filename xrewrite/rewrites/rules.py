@@ -127,9 +127,9 @@ class RuleSet(RewritePattern):
 
     def _apply_first(self, op: Any, editor: Editor) -> Rule | None:
         settings = editor.settings
-        if (rules := self._rules_for(type(op))) and not settings.keeps(op):
-            if not settings.is_mandatory and editor.facts.is_malformed(op):
-                return None
+        if (rules := self._rules_for(type(op))) and (
+            settings.is_mandatory or editor.may_replace(op)
+        ):
             for rule in rules:
                 editor.at(op)
                 is_skipped = rule.name in settings.skip and not settings.is_mandatory

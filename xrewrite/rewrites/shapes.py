@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import chain, repeat
-from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -62,13 +61,14 @@ class InferShapesPass(ModulePass):
             if found.type is None or found.type is UNKNOWN:
                 continue
             if isinstance(value, OpResult) and not isinstance(value.op, ConstantOp):
-                owner = cast(OnnxOp, value.op)
-                infos = list(owner.result_infos)
-                if (info := infos[value.index]).name or graphs.IR_VERSION in op.attributes:
-                    declared = info._replace(type=found.type, dim_names=found.dim_names)
-                    infos[value.index] = info._replace(type=None) if is_output(value) else declared
-                    owner.attributes[labels.RESULTS] = Label(tuple(infos))
+                _declare(value, found, is_from_onnx=graphs.IR_VERSION in op.attributes)
             Rewriter.replace_value_with_new_type(value, found.type)
+
+
+def _declare(value: OpResult, found: ValueInfo, *, is_from_onnx: bool) -> None:
+    if (info := labels.info_of(value)).name or is_from_onnx:
+        declared = info._replace(type=found.type, dim_names=found.dim_names)
+        labels.set_info(value, info._replace(type=None) if is_output(value) else declared)
 
 
 def _bodies(module: ModuleOp) -> list[Block]:

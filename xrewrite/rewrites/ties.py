@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from xrewrite.analysis import dims
 from xrewrite.analysis.facts import Facts
-from xrewrite.analysis.meetings import with_combined_namesakes
+from xrewrite.analysis.meetings import has_namesakes, with_combined_namesakes
 from xrewrite.analysis.namesakes import CHECK_NAME, Axis, representatives
 from xrewrite.analysis.uses import is_output, readers
 from xrewrite.analysis.value_types import type_of
@@ -42,7 +42,7 @@ def tie_axes(op: ReturnOp, editor: Editor) -> Outcome:
     block, facts = op.parent, editor.facts
     if block is None or not isinstance(function := block.parent_op(), FuncOp):
         return None
-    if not _has_namesakes(block, facts):
+    if not has_namesakes(block, facts):
         return None
     facts.settle(function)
     if (doubts := _doubts(block, facts)) < _WORTHWHILE:
@@ -100,10 +100,6 @@ def _check(pairs: Collection[tuple[Axis, Axis]], carrier: SSAValue, editor: Edit
     return Done(f"a run now fails unless each of {', '.join(sorted(names))} is one size")
 
 
-def _has_namesakes(block: Block, facts: Facts) -> bool:
-    return any(dims.by_name(dim) != dim for x in block.args for dim in facts.shape(x) or ())
-
-
 def _doubts(block: Block, facts: Facts) -> int:
     """How many ops have sizes that would be much plainer if names could be trusted."""
     return sum(_has_lost_a_number(op, facts) or _sums_namesakes(op, facts) for op in block.ops)
@@ -155,7 +151,7 @@ def _insert_check(
     # A runtime infers no shape for the Tile, and would then know none for what follows.
     declared = graphs.signature_of(block).inputs[block.args.index(carrier)]
     info = ValueInfo(f"{declared.name}_checked", type_of(known.fact(carrier)), declared.dim_names)
-    editor.built[-1].attributes[labels.RESULTS] = Label((info,))
+    labels.set_info(editor.built[-1].output, info)
     for use in uses:
         operands = list(use.operation.operands)
         operands[use.index] = checked

@@ -91,8 +91,8 @@ _MAX_INTEGERS_READ = 1 << 10
 
 
 def _measured(tensor: Tensor) -> Range:
-    if not tensor.size:
-        return ZERO
+    if not tensor.size or tensor.element.kind in ("string", "complex"):
+        return ANYTHING if tensor.size else ZERO
     low, high = math.inf, -math.inf
     for _, block in (tensor.reshaped(()) if isinstance(tensor, Splat) else tensor).blocks():
         numbers = block if block.itemsize >= 4 else block.astype(np.float32)

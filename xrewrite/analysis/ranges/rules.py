@@ -18,7 +18,7 @@ from xrewrite.dialects.onnx.base import OnnxOp, producer
 from xrewrite.dialects.onnx.elements import FLOAT
 from xrewrite.dialects.onnx.structure import ConstantOfShapeOp, IfOp, yielded
 from xrewrite.dialects.onnx.table import OpTable
-from xrewrite.dialects.undecided import require
+from xrewrite.dialects.undecided import only, require
 from xrewrite.dialects.xrw import AttentionOp
 
 if TYPE_CHECKING:
@@ -147,10 +147,10 @@ def _power(op: ops.PowOp, ranges: "Ranges") -> Range:
 def _clipped(op: ops.ClipOp, ranges: "Ranges") -> Range:
     found = ranges[op.x]
     for index, key, function in (1, "min", max), (2, "max", min):
-        bound = op.attr(key) if op.input(index) is None else ranges.facts.uniform(op.input(index))
-        require(bound is not None or op.input(index) is None)
-        if bound is not None:
-            found = found.mapped(functools.partial(function, bound))
+        if (bound := op.input(index)) is not None:
+            found = found.mapped(functools.partial(function, only(ranges.known.numbers(bound))))
+        elif key in op.properties:
+            found = found.mapped(functools.partial(function, op.float_attr(key)))
     return found
 
 
@@ -200,7 +200,7 @@ def _unary(op: OnnxOp, ranges: "Ranges") -> Range:
 
 @_rule("LeakyRelu")
 def _leaky(op: families.Unary, ranges: "Ranges") -> Range:
-    require(isinstance(slope := op.attr("alpha", 0.01), float))
+    slope = op.float_attr("alpha", 0.01)
     return ranges[op.x].union(ranges[op.x].times(within(abs(slope) * _SLACK)))
 
 
@@ -219,7 +219,9 @@ def _matrix_product(op: ops.MatMulOp | ops.GemmOp, ranges: "Ranges") -> Range:
     require(not op.attr("transA"))
     x, y, bias = ranges[op.x], ranges[op.y], _optional(op.input(2), ranges)
     total = product(_row_sum(op.x, _width(op.x, ranges), ranges), y.peak)
-    total = total * max(abs(op.attr("alpha", 1)), 1) + product(bias.peak, abs(op.attr("beta", 1)))
+    total = total * max(abs(op.float_attr("alpha", 1.0)), 1) + product(
+        bias.peak, abs(op.float_attr("beta", 1.0))
+    )
     return _accumulated(total, op, ranges, x, y, bias)
 
 
@@ -276,7 +278,7 @@ def _normalized(x: SSAValue, axes: list[int], epsilon: float, ranges: "Ranges") 
 def _fused_norm(op: families.TrailingNormalization, ranges: "Ranges") -> Range:
     shape, gain, bias = ranges.known.shape(op.x), ranges[op.gain], _optional(op.bias, ranges)
     axes = list(range(axis_in(op.axis, len(shape)), len(shape)))
-    unit = _normalized(op.x, axes, op.attr("epsilon", 1e-5), ranges)
+    unit = _normalized(op.x, axes, op.float_attr("epsilon", 1e-5), ranges)
     # The mean of the squares, less the square of the mean, is NaN if both overflow.
     overflows = unit.peak * ranges[op.x].peak > math.sqrt(np.finfo(np.float32).max)
     row_sum = product(unit.row_sum, gain.peak) + product(dims.high(shape[-1]), bias.peak)
@@ -299,7 +301,7 @@ def _attention(op: OnnxOp, ranges: "Ranges") -> Range:
     require(len(operands) == 3 and not op.attr("dropout_p"))
     query, key, value = (ranges[operand] for operand in operands)
     width = dims.high(_width(operands[0], ranges))
-    scores = product(width * query.peak, key.peak) * max(abs(op.attr("scale", 1)), 1)
+    scores = product(width * query.peak, key.peak) * max(abs(op.float_attr("scale", 1.0)), 1)
     masked = _accumulated(scores, op, ranges, query, key).plus(_optional(mask, ranges))
     can_hide_rows = mask is not None and not ranges.known.element(mask).is_float
     is_sound = masked.stored_as(ranges.known.element(op.output)).is_finite and not can_hide_rows

@@ -201,7 +201,7 @@ class OnnxOp(Operation):
 
     # No verifier has seen the attributes that a class doesn't declare, so these check their kinds.
 
-    def _checked_attr(self, key: str, kind: type, default: object) -> Any:
+    def _checked_attr(self, key: str, kind: type | tuple[type, ...], default: object) -> Any:
         if not _is_of_kind(value := self.attr(key, default), kind):
             raise MalformedOpError(f"the attribute {key} is missing, or of the wrong kind")
         return value
@@ -219,7 +219,7 @@ class OnnxOp(Operation):
         return self._checked_attr(key, tuple, default)
 
     def float_attr(self, key: str, default: float | None = None) -> float:
-        return self._checked_attr(key, float, default)
+        return self._checked_attr(key, (float, int), default)
 
     def string_attr(self, key: str, default: str | None = None) -> str:
         return self._checked_attr(key, str, default)

@@ -4,7 +4,7 @@ import re
 from typing import Any, NamedTuple, cast
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr
-from xdsl.ir import Attribute, BuiltinAttribute, Data, Operation, TypeAttribute
+from xdsl.ir import Attribute, BuiltinAttribute, Data, Operation, OpResult, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
@@ -132,3 +132,13 @@ def label(op: Operation, key: str, default: Any) -> Any:
 def value_infos(op: Operation, key: str, count: int) -> tuple[ValueInfo, ...]:
     infos = label(op, key, ())
     return infos if len(infos) == count else (*infos, *[UNNAMED] * count)[:count]
+
+
+def info_of(result: OpResult) -> ValueInfo:
+    return value_infos(result.op, RESULTS, len(result.op.results))[result.index]
+
+
+def set_info(result: OpResult, info: ValueInfo) -> None:
+    infos = list(value_infos(result.op, RESULTS, len(result.op.results)))
+    infos[result.index] = info
+    result.op.attributes[RESULTS] = Label(tuple(infos))

@@ -54,7 +54,7 @@ def _convert(
         mask, is_causal = masked(mask, causal_mask(query, key, editor, at_end=True), editor), False
     wants_weights = len(op.results) > 3 and op.results[3].first_use is not None
     attributes = {
-        "scale": op.attr("scale") or None,
+        "scale": op.float_attr("scale", 0.0) or None,
         "is_causal": is_causal or None,
         "enable_gqa": known.shape(query)[1] != known.shape(key)[1] or None,
         "masked_rows": masked_rows,
@@ -77,7 +77,7 @@ def import_onnx_attention(op: OnnxOp, editor: Editor) -> Outcome:
     element, mask = editor.facts.known.element(op.input(0)), op.input(3)
     if op.attr("softmax_precision", element.code) != element.code and element.bits > 16:
         return Declined("its Softmax has another precision")
-    if op.attr("scale", 1) <= 0 or editor.facts.element(op.operands[2]) is not element:
+    if op.float_attr("scale", 1.0) <= 0 or editor.facts.element(op.operands[2]) is not element:
         return None
     if mask and editor.facts.known.element(mask) is not BOOL:
         values = possible_values(mask, editor.facts)

@@ -15,6 +15,9 @@ from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.simplify.layout import reshape_to, shaped
 from xrewrite.rewrites.simplify.slices import slice_to, static_cut
 
+_MAX_POSITIONS = 1 << 22
+"""Rules make lists of them."""
+
 
 class Selection(NamedTuple):
     source: SSAValue
@@ -26,7 +29,9 @@ def selection_of(value: SSAValue, editor: Editor) -> Selection | None:
     """What a Slice, a Split, or a Gather with constant indices takes."""
     facts, op = editor.facts, producer(value, families.Movement)
     shape = op and facts.shape(op.x)
-    if op is None or not shape or editor.settings.keeps(op):
+    if op is None or not shape or not editor.may_replace(op):
+        return None
+    if any(isinstance(dim, int) and dim > _MAX_POSITIONS for dim in facts.shape(value) or ()):
         return None
     if isinstance(op, ops.SliceOp):
         cut = static_cut(op, editor)

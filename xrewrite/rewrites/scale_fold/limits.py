@@ -12,6 +12,7 @@ from xrewrite.analysis.uses import readers
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import FLOAT16, Element
 from xrewrite.dialects.onnx.graphs import input_info
+from xrewrite.dialects.onnx.labels import info_of
 from xrewrite.dialects.onnx.tensors import Computed, Splat, Tensor
 from xrewrite.rewrites.weights import harm_of_scaling, summed_axes
 
@@ -28,8 +29,7 @@ def name_of(value: SSAValue) -> str:
     if isinstance(value, BlockArgument):
         name = input_info(value).name
     else:
-        result = cast(OpResult, value)
-        name = cast(OnnxOp, result.op).result_infos[result.index].name
+        name = info_of(cast(OpResult, value)).name
     return repr(name) if name else f"%{value.name_hint or '?'}"
 
 

@@ -129,7 +129,7 @@ def expand_chain(op: ops.ExpandOp, editor: Editor) -> Outcome:
     if (inner := producer(op.x, ops.ExpandOp)) is None:
         return None
     known = editor.facts.known
-    if (wanted := dims.static(known.shape(op.output))) is not None:
+    if (wanted := dims.static(known.shape(op.output))) is not None and 0 not in wanted:
         return editor.rebuild(op, inner.x, editor.ints(wanted))
     direct = dims.broadcast_shapes(known.shape(inner.x), known.dims(op.shape))
     return editor.rebuild(op, inner.x, op.shape) if direct == known.shape(op.output) else None

@@ -59,7 +59,9 @@ def constant_expand(op: ops.ExpandOp, editor: Editor) -> Outcome:
     shape, wanted = map(editor.facts.known.shape, (op.x, op.output))
     padded = (1,) * (len(wanted) - len(shape)) + shape
     target = dims.static(1 if old == new else new for old, new in zip(padded, wanted))
-    return None if target is None else editor.rebuild(op, op.x, editor.ints(target))
+    if target is None or 0 in target:  # onnxruntime takes that for no change, and drops the node
+        return None
+    return editor.rebuild(op, op.x, editor.ints(target))
 
 
 @rule(ops.SliceOp)

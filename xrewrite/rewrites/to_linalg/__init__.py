@@ -14,6 +14,7 @@ from xrewrite.analysis.facts import Facts
 from xrewrite.dialects.onnx import graphs
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.structure import EntryPointOp, NoValueOp, ReturnOp
+from xrewrite.dialects.onnx.tensors import MAX_ELEMENTS
 from xrewrite.dialects.undecided import UndecidedError
 from xrewrite.rewrites.attention.passes import decompose_attention
 from xrewrite.rewrites.rules import RuleSet
@@ -89,6 +90,10 @@ def _lower(op: OnnxOp, emitter: Emitter) -> None:
         return
     if (lower := LOWERINGS.get(op)) is None:
         raise UnsupportedError("there is no lowering of it")
+    shapes = (emitter.facts.shape(value) or () for value in (*op.operands, *op.results))
+    sizes = (dim for shape in shapes for dim in shape if isinstance(dim, int))
+    if emitter.facts.is_malformed(op) or max(sizes, default=0) > MAX_ELEMENTS:
+        raise UnsupportedError("its operands or attributes make no sense")
     for value in filter(None, op.inputs):
         emitter.element(value)
     results = found if isinstance(found := lower(op, emitter), list) else [found]

@@ -163,7 +163,7 @@ def _norm(op: families.TrailingNormalization, emitter: Emitter) -> SSAValue:
 
     def normalized(*items: SSAValue) -> SSAValue:
         squares, gain, *bias = items[len(inputs) :]
-        variance = scalars("Add", _divided(squares, count, emitter), op.attr("epsilon", 1e-5))
+        variance = scalars("Add", _divided(squares, count, emitter), op.float_attr("epsilon", 1e-5))
         unit = scalars("Div", centered(*items[: len(inputs)]), scalars("Sqrt", variance))
         return scalars("Sum", scalars("Mul", unit, gain), *bias)
 

@@ -25,6 +25,7 @@ from xdsl.ir.affine import AffineExpr, AffineMap
 from xrewrite.analysis import dims
 from xrewrite.analysis.dims import Atom, Dim, Shape
 from xrewrite.analysis.facts import Facts
+from xrewrite.dialects.undecided import expect
 
 INDEX = IndexType()
 
@@ -258,6 +259,7 @@ class Emitter:
                 ),
             )
             own = wanted
+        expect(skipped >= 0)
         return Operand(value, [skipped + a if d == wanted[a] else None for a, d in enumerate(own)])
 
     def operand(self, old: SSAValue | None, shape: Shape) -> Operand:

@@ -199,7 +199,7 @@ def _position(index: SSAValue, size: Dim, emitter: Emitter) -> SSAValue:
 def _gather(op: OnnxOp, emitter: Emitter) -> SSAValue:
     table, indices = map(emitter.value, op.operands)
     own, picks, shape = map(emitter.known.shape, (*op.operands, op.output))
-    axis = axis_in(op.attr("axis", 0), len(own))
+    axis = axis_in(op.int_attr("axis", 0), len(own))
     _check_indices(indices, picks, [own[axis]], emitter)
     if isinstance(op, ops.GatherOp):
         loops = range(axis, axis + len(picks))

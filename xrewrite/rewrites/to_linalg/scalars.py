@@ -145,12 +145,12 @@ class Scalars:
                 return self("Max", x, 0)
             case "LeakyRelu":
                 return self.emitter.select(
-                    self("Less", x, 0), self("Mul", x, op.attr("alpha", 0.01)), x
+                    self("Less", x, 0), self("Mul", x, op.float_attr("alpha", 0.01)), x
                 )
             case "Sigmoid":
                 return self.sigmoid(x)
             case "Swish":
-                return self("Mul", x, self.sigmoid(self("Mul", x, op.attr("alpha", 1.0))))
+                return self("Mul", x, self.sigmoid(self("Mul", x, op.float_attr("alpha", 1.0))))
             case "Gelu":
                 return self._gelu(op, x)
             case "Mean":
@@ -163,7 +163,7 @@ class Scalars:
                 for name, item, key in zip(
                     ("Max", "Min"), [*items[1:], None, None], ("min", "max")
                 ):
-                    bound = item or op.attr(key)
+                    bound = item or (op.float_attr(key) if key in op.properties else None)
                     x = x if bound is None else self(name, x, bound)
                 return x
             case _:
