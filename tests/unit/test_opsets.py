@@ -2,6 +2,7 @@
 
 import itertools
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -278,7 +279,10 @@ def runs(runner, model):
 
 
 def assert_raises_to(model, opsets):
-    expected = {start: list(runs(start(model), model)) for start in (session, default_session)}
+    expected = {
+        start: list(runs(start(model), model))
+        for start in (session, partial(session, optimized=True))
+    }
     assert all(expected.values())
     for opset in opsets:
         raised = rewrite(model, "--opset", str(opset))

@@ -112,11 +112,8 @@ class Facts:
         """Start again, if ops have shown more about the sizes on a run that succeeds."""
         has_learned, self._has_learned = self._has_learned, False
         if has_learned:
-            self.reset()
+            self._facts.clear()
         return has_learned
-
-    def reset(self) -> None:
-        self._facts.clear()
 
     def supposing(self, block: Block, equal: Collection[tuple[Axis, Axis]]) -> "Facts":
         """The facts that would hold if these axes of the inputs were equal."""
@@ -126,14 +123,24 @@ class Facts:
         other._equal.setdefault(block, set()).update(equal)
         return other
 
+    def adopt(self, supposed: "Facts") -> None:
+        """What was supposed has been made true."""
+        self._facts, self._unknowns = supposed._facts, supposed._unknowns
+        self._positive, self._equal = supposed._positive, supposed._equal
+        self._axes, self._malformed = supposed._axes, supposed._malformed
+
     def settle(self, module: Operation) -> None:
         """Learn all that there is to learn about the named dimensions."""
         telling = [op for op in all_ops(module) if isinstance(op, _TELLING)]
+        # Most is learned in the first layer, which is cheap to go through again.
+        count = 16
         while True:
-            for op in telling:
+            for op in telling[:count]:
                 self[op.output]
             if not self.refresh():
-                return
+                if count >= len(telling):
+                    return
+                count *= 4
 
     def forget(self, values: Iterable[SSAValue]) -> None:
         """Drop these facts and those that rest on them. The cost is that of making them."""

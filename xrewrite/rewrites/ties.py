@@ -40,19 +40,16 @@ def tie_axes(op: ReturnOp, editor: Editor) -> Outcome:
     """Input axes of one name that the graph combines -> a check that they are equal, if sizes
     such as the number of heads are in doubt without it"""
     block, facts = op.parent, editor.facts
-    if block is None or not isinstance(function := block.parent_op(), FuncOp):
+    if block is None or not isinstance(block.parent_op(), FuncOp):
         return None
-    if not has_namesakes(block, facts):
-        return None
-    facts.settle(function)
-    if (doubts := _doubts(block, facts)) < _WORTHWHILE:
+    if not has_namesakes(block, facts) or (doubts := _doubts(block, facts)) < _WORTHWHILE:
         return None
     pairs, tied = with_combined_namesakes(block, facts)
     if doubts - _doubts(block, tied) < _WORTHWHILE:
         return Declined("sizes depend on axes of one name, but the graph doesn't combine those")
     if (carrier := _carrier(_inputs_of(pairs, block), facts)) is None:
         return Declined("no input has a type that can pass through the check")
-    return _check(pairs, carrier, editor)
+    return _check(pairs, tied, carrier, editor)
 
 
 def tie_where_it_pays(module: ModuleOp, settings: Settings) -> None:
@@ -75,9 +72,10 @@ def run_with_ties(rules: RuleSet, module: ModuleOp, settings: Settings) -> None:
         supposing = replace(workings, facts=tied, memo={})
         if rules.run(module, replace(settings, workings=supposing)):
             workings.opset_needed = supposing.opset_needed
-            editor.facts.reset()
             editor.at(end)
-            replace(tie_axes, function=lambda *_: _check(pairs, carrier, editor)).apply(end, editor)
+            replace(tie_axes, function=lambda *_: _check(pairs, tied, carrier, editor)).apply(
+                end, editor
+            )
 
 
 def _only_return(module: ModuleOp) -> ReturnOp | None:
@@ -91,12 +89,14 @@ def _inputs_of(pairs: Collection[tuple[Axis, Axis]], block: Block) -> list[SSAVa
     return [block.args[index] for index in sorted({index for pair in pairs for index, _ in pair})]
 
 
-def _check(pairs: Collection[tuple[Axis, Axis]], carrier: SSAValue, editor: Editor) -> Done:
+def _check(
+    pairs: Collection[tuple[Axis, Axis]], tied: Facts, carrier: SSAValue, editor: Editor
+) -> Done:
     inputs = _inputs_of(pairs, block := cast(Block, carrier.owner))
     ties = {axis: first for axis, first in sorted(representatives(pairs).items()) if axis != first}
     names = {str(dims.by_name(editor.facts.known.shape(block.args[i])[axis])) for i, axis in ties}
+    editor.facts.adopt(tied)
     _insert_check(ties, inputs, carrier, block, editor)
-    editor.facts.reset()
     return Done(f"a run now fails unless each of {', '.join(sorted(names))} is one size")
 
 

@@ -95,9 +95,9 @@ def conv_transpose_as_conv(op: ops.ConvTransposeOp, editor: Editor) -> Outcome:
         if dims.low(batch) > 0:
             result = editor.build("Reshape", samples, editor.ints([0, 0, -1]))
         else:
-            count = editor.build("Gather", editor.build("Shape", image), editor.ints([3]))
-            count = editor.build("Mul", count, editor.ints([stride]))
-            target = editor.build("Concat", editor.ints([0, 0]), count, axis=0)
+            # Beside constants alone, onnxruntime would make the length -1, which no 0 may meet.
+            sizes = editor.build("Gather", editor.build("Shape", image), editor.ints([0, 1, 3]))
+            target = editor.build("Mul", sizes, editor.ints([1, 0, stride]))
             result = editor.build("Reshape", samples, target)
         if before or after:
             result = editor.slice(result, [before], [-after or END], [2])

@@ -14,6 +14,7 @@ from xrewrite.analysis.shapes.rules import axis_in
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.structure import ConstantOfShapeOp, ConstantOp, yielded
+from xrewrite.dialects.undecided import expect
 from xrewrite.dialects.xrw import FusedConcatOp
 from xrewrite.rewrites.to_linalg.computing import elementwise, lowering
 from xrewrite.rewrites.to_linalg.emitter import (
@@ -199,6 +200,7 @@ def _position(index: SSAValue, size: Dim, emitter: Emitter) -> SSAValue:
 def _gather(op: OnnxOp, emitter: Emitter) -> SSAValue:
     table, indices = map(emitter.value, op.operands)
     own, picks, shape = map(emitter.known.shape, (*op.operands, op.output))
+    expect(len(picks) == len(own))
     axis = axis_in(op.int_attr("axis", 0), len(own))
     _check_indices(indices, picks, [own[axis]], emitter)
     if isinstance(op, ops.GatherOp):
