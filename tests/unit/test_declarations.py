@@ -42,7 +42,8 @@ def declared(model):
 def test_only_what_is_proven_stays_declared():
     model = parse("""g (float[N,4] x) => (float[] y)
         <float[N,4] right, float[3,4] stale, float[N,N] misnamed, float[4] flat> {
-        i = Identity(x) right = Neg(i) stale = Abs(right) misnamed = Exp(stale) flat = Sin(misnamed) y = Cos(flat)
+        i = Identity(x) right = Neg(i) stale = Abs(right) misnamed = Exp(stale)
+        flat = Sin(misnamed) y = Cos(flat)
     }""")
     assert declared(rewrite(model)) == declared(model)
     proven = {"right": ["N", 4], "stale": [0, 4], "misnamed": ["N", 0], "flat": []}

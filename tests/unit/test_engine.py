@@ -17,7 +17,8 @@ from xrewrite.extending import Declined, ops, producer, rule
 
 BRANCHING = """g (float[N] x, float[] unranked, bool c) => (float[N] y, float[] z) {
     t = Tanh(x)
-    b = If(c) <then_branch = p () => (float[N] u) { u = Neg(t) }, else_branch = q () => (float[N] v) { v = Abs(t) }>
+    b = If(c) <then_branch = p () => (float[N] u) { u = Neg(t) },
+               else_branch = q () => (float[N] v) { v = Abs(t) }>
     y = Relu(b)
     z = Sin(unranked)
 }"""
@@ -87,15 +88,16 @@ def test_the_passes_of_xdsl_obey_keep_and_skip(flags, left):
 
 def encoder(opset, body, width=64):
     model = parse(
-        f"""g (float[1,8,{width}] x) => (float[] y) <float two = {{2}}, float e = {{1e-5}}> {{ {body} }}""",
+        f"""g (float[1,8,{width}] x) => (float[] y)
+        <float two = {{2}}, float e = {{1e-5}}> {{ {body} }}""",
         opset,
     )
     return with_arrays(model, gain=normal(width), w=normal(width, width) / 32)
 
 
-NORM = """m = ReduceMean<axes = [-1]>(x) c = Sub(x, m) p = Pow(c, two) v = ReduceMean<axes = [-1]>(p)
-    a = Add(v, e) r = Sqrt(a) n = Div(c, r) g = Mul(n, gain) y = Add(g, gain)"""
-RMS = "p = Pow(x, two) v = ReduceMean<axes = [-1]>(p) a = Add(v, e) r = Sqrt(a) n = Div(x, r) y = Mul(n, gain)"
+SQUARES = "p = Pow(c, two) v = ReduceMean<axes = [-1]>(p) a = Add(v, e) r = Sqrt(a) n = Div(c, r)"
+NORM = f"m = ReduceMean<axes = [-1]>(x) c = Sub(x, m) {SQUARES} g = Mul(n, gain) y = Add(g, gain)"
+RMS = f"c = Neg(x) {SQUARES} y = Mul(n, gain)"
 
 
 @pytest.mark.parametrize(

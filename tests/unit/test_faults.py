@@ -85,8 +85,8 @@ def test_a_norm_that_no_runtime_would_fuse_is_centered_first(square):
 QUANTIZED = """g (uint8[1,2,3,3] x) => (float[1,2,3,3] y)
 <float sx = {0.02}, uint8 zx = {128}, float sy = {0.001}, uint8 zy = {128}, float c = {0.25},
  int8[2,2,1,1] q = {-8, 99, 60, 96}, float sw = {0.001}, int8 zw = {0}, int32[2] b = {500, -700},
- float sb = {0.00002}, float odd = {0.00005}, int32 zb = {0}, int64[4] same = {1, 2, 3, 3},
- float[2,2,1,1] w = {0.001, 0.002, 9, -9.001}, float[2] v = {0.5, 0.001}, int64[8] no = {0,0,0,0,0,0,0,0}>
+ float sb = {0.00002}, float odd = {0.00005}, int32 zb = {0},
+ float[2,2,1,1] w = {0.001, 0.002, 9, -9.001}>
 {
   d = DequantizeLinear(x, sx, zx)
   %s
@@ -117,15 +117,9 @@ def test_a_scale_completes_no_quantized_layer(body, flags):
 
 @pytest.mark.parametrize("flags", EVERY_PASS)
 @pytest.mark.parametrize(
-    ("opset", "graph"),
-    [
-        (
-            13,
-            "=> (seq(float[2]) a, seq(float[2]) b) { a = SequenceConstruct(x) b = SequenceConstruct(x) }",
-        ),
-        (15, "=> (optional(float[2]) a, optional(float[2]) b) { a = Optional(x) b = Optional(x) }"),
-    ],
+    ("opset", "kind", "op"), [(13, "seq", "SequenceConstruct"), (15, "optional", "Optional")]
 )
-def test_outputs_that_no_identity_takes_stay_apart(opset, graph, flags):
-    model = parse(f"g (float[2] x) {graph}", opset)
+def test_outputs_that_no_identity_takes_stay_apart(opset, kind, op, flags):
+    outputs = f"{kind}(float[2]) a, {kind}(float[2]) b"
+    model = parse(f"g (float[2] x) => ({outputs}) {{ a = {op}(x) b = {op}(x) }}", opset)
     assert_same_on(model, rewrite(model, *flags.split()), {"x": normal(2)})

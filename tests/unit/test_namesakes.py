@@ -13,12 +13,14 @@ from xrewrite.dialects.onnx.graphs import main_graph
 CONSTANTS = "<int64 i0 = {0}, int64 i1 = {1}, int64[1] v0 = {0}, int64[1] v1 = {1}>"
 GRAPHS = {
     "difference": "s = Shape(a) t = Shape(b) d = Sub(s, t) y = Cast<to = 1>(d)",
-    "height and width": "s = Shape(a) h = Gather(s, i0) w = Gather(s, i1) d = Sub(h, w) y = Cast<to = 1>(d)",
+    "height and width": """s = Shape(a) h = Gather(s, i0) w = Gather(s, i1) d = Sub(h, w)
+        y = Cast<to = 1>(d)""",
     "reshape": "s = Shape(b) y = Reshape(a, s)",
     "expand": "s = Shape(b) y = Expand(a, s)",
     "slice": "s = Shape<end = 1>(b) y = Slice(a, v0, s, v0)",
     "branch": """s = Size(a) t = Size(b) c = Equal(s, t) y = If(c)
-        <then_branch = p () => (float[] u) { u = Neg(a) }, else_branch = q () => (float[] w) { w = Abs(b) }>""",
+        <then_branch = p () => (float[] u) { u = Neg(a) },
+         else_branch = q () => (float[] w) { w = Abs(b) }>""",
     "broadcast": "z = Add(a, b) s = Shape(z) t = Shape(a) d = Sub(s, t) y = Cast<to = 1>(d)",
     "concat": "z = Concat<axis = 1>(a, b) s = Shape(z) y = Cast<to = 1>(s)",
 }
@@ -100,7 +102,8 @@ def test_a_check_that_was_tampered_with_proves_nothing():
         block = main_graph(xrewrite.load(model)).body.block
         return {Facts().known.shape(x)[1] for x in block.args[:2]}
 
-    assert len(lengths(once := rewrite(heads(True), "--simplify"))) == 1
+    once = rewrite(heads(True), "--simplify")
+    assert len(lengths(once)) == 1
     next(node for node in once.graph.node if node.op_type == "Abs").op_type = "Relu"
     assert len(lengths(once)) == 2
 
@@ -114,6 +117,19 @@ def test_without_a_check_every_size_still_works(combined, flags):
 
 def test_an_empty_cache_may_have_another_batch():
     model = parse("""g (float[B,P,4] past, float[B,2,4] x) => (float[] y) <int64[1] rest = {-1}> {
-        k = Concat<axis = 1>(past, x) n = Shape<end = 1>(k) t = Concat<axis = 0>(n, rest) y = Reshape(x, t)
+        k = Concat<axis = 1>(past, x) n = Shape<end = 1>(k)
+        t = Concat<axis = 0>(n, rest) y = Reshape(x, t)
     }""")
     assert_same_on(model, rewrite(model, "-O"), {"past": normal(1, 0, 4), "x": normal(3, 2, 4)})
+
+
+def test_values_of_unrelated_axes_share_no_buffer():
+    """onnxruntime reuses the memory of a value for one whose shape is spelled alike."""
+    model = parse("""g (float[N,64] a, float[N,64] b) => (float[] y) {
+        i = Identity(a) p = Neg(i) q = Abs(p) r = ReduceSum(q)
+        s = Add(b, r) t = Abs(s) u = Neg(t) y = ReduceSum(u)
+    }""")
+    feed = {"a": normal(1, 64), "b": normal(9, 64)}
+    expected = abs(feed["b"] + abs(feed["a"]).sum()).sum()
+    assert not runs(model, feed)
+    assert runs(rewrite(model, "--simplify"), feed)[0] == pytest.approx(-expected)

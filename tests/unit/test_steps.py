@@ -6,8 +6,7 @@ from support import EVERY_PASS, assert_same_on, normal, op_types, parse, rewrite
 
 CONSTANTS = """float a = {25}, float b = {60}, float one = {1}, float two = {2}, float zero = {0},
     float[1,1] w = {25}, int64[2] column = {-1, 1}, int64[1] flat = {-1}, int64 once = {1},
-    bool yes = {1}, float n = {8192}, float fifteen = {15}, float[2] pair = {1, 1},
-    float[600] table = {%s}""" % ", ".join(map(str, range(600)))
+    bool yes = {1}, float n = {8192}, float fifteen = {15}"""
 FUNCTIONS = """
     <domain: "local", opset_import: ["" : 18]> floored (x) => (y) { y = Floor(x) }
     <domain: "local", opset_import: ["" : 18]> scaled (x) => (y) {
@@ -18,7 +17,7 @@ SCALED = "m = Mul(f, a) d = Div(m, b)"
 
 ARITHMETIC = {
     "two scales": SCALED,
-    "reciprocal": "r = Reciprocal(b) m = Mul(f, a) z = Mul(f, zero) s = Add(z, b) t = Reciprocal(s) d = Mul(m, t)",
+    "reciprocal": "z = Mul(f, zero) s = Add(z, b) t = Reciprocal(s) m = Mul(f, a) d = Mul(m, t)",
     "product": "c = Reshape(f, column) p = MatMul(c, w) q = Div(p, b) d = Reshape(q, flat)",
     "lookup": "g = Gather(table, i) m = Mul(g, a) d = Div(m, b)",
     "constant logarithm": "l = Log(n) k = Log(two) q = Div(l, k) z = Mul(f, zero) d = Add(z, q)",
@@ -36,16 +35,18 @@ STEPS = {
     "Mod": "y = Mod<fmod = 1>(d, one)",
     "Sign": "e = Sub(d, fifteen) y = Sign(e)",
     "in a function": "y = local.floored(d)",
-    "in a loop": """y = Loop(once, yes, d) <body = l (int64 j, bool c, float[] s) => (bool o, float[] t)
+    "in a loop": """y = Loop(once, yes, d)
+        <body = l (int64 j, bool c, float[] s) => (bool o, float[] t)
         { o = Identity(c) t = Floor(s) }>""",
 }
 FEED = {"i": np.arange(600), "x": np.arange(600, dtype=np.float32), "go": np.array(True)}
 
 
 def graph(body):
-    return parse(f"""<ir_version: 10, opset_import: ["" : 18, "local" : 1]>
+    model = parse(f"""<ir_version: 10, opset_import: ["" : 18, "local" : 1]>
         g (int64[N] i, float[M] x, bool go) => (float[] y) <{CONSTANTS}>
         {{ f = Cast<to = 1>(i) {body} }} {FUNCTIONS}""")
+    return with_arrays(model, table=FEED["x"])
 
 
 @pytest.mark.parametrize("flags", EVERY_PASS)

@@ -63,7 +63,7 @@ class _Origin(IntEnum):
     MEASURED = 1
     """Float inputs and weights."""
     LEARNED = 2
-    """What a product has made of those."""
+    """What a product has made of those, when the model runs."""
 
 
 def _origin_of_constant(tensor: Tensor | None) -> _Origin:
@@ -82,20 +82,21 @@ def _is_layer(op: Operation) -> bool:
 
 def _learned_values(nodes: Iterable[Operation]) -> set[SSAValue]:
     origins: dict[SSAValue, _Origin] = {}
+    constants: set[SSAValue] = set()
     for op in nodes:
-        if type(op) is ConstantOp:
-            origin = _origin_of_constant(op.tensor)
-        elif isinstance(op, FuncOp):
-            for argument in () if op.is_declaration else op.args:
-                if (element := _declared_element(argument)) and element.is_float:
-                    origins[argument] = _Origin.MEASURED
-            continue
-        elif isinstance(op, families.ShapeQuery) or not op.results:
-            continue
-        else:
-            origin = max((origins.get(v, _Origin.COUNTED) for v in captured(op)), default=0)
-            origin = _Origin.LEARNED if origin and _is_layer(op) else _Origin(origin)
-        origins.update(dict.fromkeys(op.results, origin))
+        if isinstance(op, FuncOp) and not op.is_declaration:
+            floats = (x for x in op.args if (element := _declared_element(x)) and element.is_float)
+            origins.update(dict.fromkeys(floats, _Origin.MEASURED))
+        elif op.results and not isinstance(op, families.ShapeQuery):
+            read = captured(op)
+            origin = max((origins.get(x, _Origin.COUNTED) for x in read), default=_Origin.COUNTED)
+            if type(op) is ConstantOp:
+                origin = _origin_of_constant(op.tensor)
+            if constants.issuperset(read):
+                constants.update(op.results)
+            elif origin is _Origin.MEASURED and _is_layer(op):
+                origin = _Origin.LEARNED
+            origins.update(dict.fromkeys(op.results, origin))
     return {value for value, origin in origins.items() if origin is _Origin.LEARNED}
 
 

@@ -48,7 +48,7 @@ def cheaply_transposed(x: SSAValue, perm: tuple[int, ...], editor: Editor) -> SS
     return untransposed(x, perm, editor) or transposed(x, perm, editor)
 
 
-@rule(ops.TransposeOp)
+@rule(ops.TransposeOp, rounds=True)
 def cancel_transposes(op: ops.TransposeOp, editor: Editor) -> Outcome:
     """Transpose(f(Transpose(x))) -> f(x), for pointwise f"""
     if not producer(op.x, families.Pointwise):
@@ -58,7 +58,7 @@ def cancel_transposes(op: ops.TransposeOp, editor: Editor) -> Outcome:
         return result and trial.conclude([(op, [result])])
 
 
-@rule(families.Pointwise)
+@rule(families.Pointwise, rounds=True)
 def stay_an_image(op: families.Pointwise, editor: Editor) -> Outcome:
     """f(Squeeze(a), Squeeze(b)) -> Squeeze(f(a, b)), so that convolutions stay in one layout"""
     known = editor.facts.known
