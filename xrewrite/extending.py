@@ -6,6 +6,7 @@ from xrewrite.costmodel.counting.rules import size_of, streaming, work_rule
 from xrewrite.costmodel.work import Kind, Work
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import producer
+from xrewrite.dialects.undecided import NotKnownError
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.profit import Trial
 from xrewrite.rewrites.rules import Declined, Outcome, RulePass, rule
@@ -17,6 +18,7 @@ __all__ = [
     "Editor",
     "Kind",
     "Known",
+    "NotKnownError",
     "Outcome",
     "RulePass",
     "Trial",
