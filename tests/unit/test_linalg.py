@@ -103,6 +103,15 @@ def test_an_index_out_of_range_fails(index):
         run(np.array([0, index]))
 
 
+def test_axes_of_one_name_may_differ_unless_an_op_joins_them():
+    text = "g (float[N,%s] a, float[N,%s] b) => (float[?,?] y) { y = Concat<axis = %d>(a, b) }"
+    a, b = np.ones((1, 2), np.float32), np.zeros((3, 2), np.float32)
+    assert_close([np.concatenate([a, b])], compiled(parse(text % (2, 2, 0)))(a, b))
+    assert_close([np.concatenate([b, b], 1)], compiled(parse(text % ("P", "Q", 1)))(b, b))
+    with pytest.raises(Exception, match="axes of one name don't fit"):
+        compiled(parse(text % (2, 2, 1)))(a, b)
+
+
 def test_an_op_without_a_lowering_is_named():
     model = parse('g (float[2,2] x) => (float y) { ["volume"] y = Det(x) }')
     with pytest.raises(xrewrite.ModelError, match="Det 'volume': there is no lowering"):

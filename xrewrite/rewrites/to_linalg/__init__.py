@@ -46,9 +46,12 @@ class ConvertToLinalgPass(ModulePass):
 
 
 def _lower_block(block: Block, emitter: Emitter, old_ops: list[Operation]) -> None:
-    for argument in block.args:
+    nodes = list(block.ops)
+    for argument in block.args if nodes else ():
+        emitter.anchor = nodes[0]
         emitter.learn_sizes(argument)
-    for op in list(block.ops):
+        emitter.require_learned_sizes(argument)
+    for op in nodes:
         emitter.anchor = op
         try:
             if isinstance(op, OnnxOp):

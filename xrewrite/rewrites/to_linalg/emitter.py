@@ -81,6 +81,13 @@ class Emitter:
             if atom := dims.as_atom(dim):
                 self._sources.setdefault(atom, (value, axis))
 
+    def require_learned_sizes(self, value: SSAValue) -> None:
+        """Axes are known to be equal because of an op or a check, which may not be lowered."""
+        for axis, dim in enumerate(self.facts.shape(value) or ()):
+            if (atom := dims.as_atom(dim)) and self._sources[atom] != (value, axis):
+                own = self.emit(tensor.DimOp(value, self.size(axis)))
+                self.require(self.equal(own, self.size(dim)), "axes of one name don't fit")
+
     def element(self, value: SSAValue | None) -> Attribute:
         element = self.known.element(value)
         if element.kind not in ("float", "int", "bool") or (element.is_float and element.bits < 16):
@@ -155,6 +162,8 @@ class Emitter:
                 return self._folded(
                     arith.MinSIOp if atom.kind == "min" else arith.MaxSIOp, atom.args
                 )
+            case "ifany":
+                return self.select(self.equal(first, self.size(0)), others[1], others[0])
             case "floordiv":
                 return self.emit(
                     arith.FloorDivSIOp(first, self.size(dims.maximum(atom.args[1], 1)))
