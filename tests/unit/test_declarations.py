@@ -32,6 +32,31 @@ def test_a_new_shape_node_sees_no_stale_declaration(text):
     assert rewrite(after, "-O") == after
 
 
+@pytest.mark.parametrize("flags", ["--simplify", "-p canonicalize,cse,dce"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        """g (float[1,S] x, float[1,P] p) => (float[1,S] present, float[1,?] z) {
+            a = Sin(x) b = Cos(a) c = Tanh(b) t = Concat<axis = 1>(p, c)
+            u = Exp(t) v = Neg(u) w = Mul(u, v) z = Sin(w) present = Identity(t)
+        }""",
+        """g (float[1,S] x, float[1,P] p) => (float[1,5] a, int64[2] s, float[1,S] y) {
+            a = Relu(x) b = Relu(x) s = Shape(b) y = Neg(b)
+        }""",
+        """g (float[1,S] x, float[1,P] p) => (float[] y, int64[] z) <int64 twice = {2}> {
+            y, z = Loop(twice, "", x) <body = b (int64 i, bool c, float[] s)
+                => (bool on, float[1,2] o, int64[2] h) {
+                on = Identity(c) t = Concat<axis = 1>(s, s) h = Shape(t) o = Identity(t)
+            }>
+        }""",
+    ],
+    ids=["name", "merged", "loop"],
+)
+def test_no_other_node_comes_to_read_a_stale_output(text, flags):
+    after = rewrite(model := parse(text), *flags.split())
+    assert_same_on(model, after, {"x": normal(1, 3), "p": normal(1, 2)})
+
+
 def declared(model):
     return {
         value.name: [d.dim_param or d.dim_value for d in value.type.tensor_type.shape.dim]

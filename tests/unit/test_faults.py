@@ -123,3 +123,41 @@ def test_outputs_that_no_identity_takes_stay_apart(opset, kind, op, flags):
     outputs = f"{kind}(float[2]) a, {kind}(float[2]) b"
     model = parse(f"g (float[2] x) => ({outputs}) {{ a = {op}(x) b = {op}(x) }}", opset)
     assert_same_on(model, rewrite(model, *flags.split()), {"x": normal(2)})
+
+
+@pytest.mark.parametrize("flags", ["--simplify", "-O"])
+@pytest.mark.parametrize("no_op", ["Pad(d, none)", "Concat<axis = 0>(d)"])
+@pytest.mark.parametrize(
+    "layer", [f"{WEIGHT} e = DequantizeLinear(b, odd, zb) z = Conv(n, k, e)", "z = Conv(n, w)"]
+)
+def test_a_no_op_completes_no_quantized_layer(layer, no_op, flags):
+    model = parse(QUANTIZED % f"n = {no_op} {layer}", opset=13)
+    with_arrays(model, none=np.zeros(8, np.int64))
+    x = np.random.default_rng(0).integers(120, 136, (1, 2, 3, 3)).astype(np.uint8)
+    assert_same_on(model, rewrite(model, flags), {"x": x})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Conv(d, w)",
+        "f = Flatten(d) r = Reshape(f, rows) y = Sin(r)",
+        "m = Mul(d, s) r = Reshape(m, rows) y = MatMul(r, v)",
+    ],
+)
+def test_signed_values_of_opset_21_get_no_reshape(body):
+    """A default session would requantize its result, and fail to load."""
+    model = parse(
+        f"""g (float[1,64,50] x) => (float[] y)
+        <float s = {{0.05}}, int8 z = {{0}}, int64[2] rows = {{-1, 50}}>
+        {{ q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) {body} }}""",
+        opset=21,
+    )
+    with_arrays(model, w=normal(64, 64, 3), v=normal(50, 8))
+    assert_same_on(model, rewrite(model, "--scale-fold", "-O"), {"x": normal(1, 64, 50)})
+
+
+def test_a_product_of_halves_that_overflows_is_not_folded():
+    model = parse("g (float16[2] x) => (float16[2] y) { k = Mul(low, two) y = Mul(x, k) }")
+    with_arrays(model, low=np.array(-60000, np.float16), two=np.array(2, np.float16))
+    assert_same_on(model, rewrite(model, "--simplify"), {"x": np.array([0, 0.25], np.float16)})

@@ -123,13 +123,25 @@ def test_an_empty_cache_may_have_another_batch():
     assert_same_on(model, rewrite(model, "-O"), {"past": normal(1, 0, 4), "x": normal(3, 2, 4)})
 
 
-def test_values_of_unrelated_axes_share_no_buffer():
+@pytest.mark.parametrize("name", ["seq", "unk"])
+def test_values_of_unrelated_axes_share_no_buffer(name):
     """onnxruntime reuses the memory of a value for one whose shape is spelled alike."""
-    model = parse("""g (float[N,64] a, float[N,64] b) => (float[] y) {
-        i = Identity(a) p = Neg(i) q = Abs(p) r = ReduceSum(q)
-        s = Add(b, r) t = Abs(s) u = Neg(t) y = ReduceSum(u)
-    }""")
-    feed = {"a": normal(1, 64), "b": normal(9, 64)}
-    expected = abs(feed["b"] + abs(feed["a"]).sum()).sum()
-    assert not runs(model, feed)
-    assert runs(rewrite(model, "--simplify"), feed)[0] == pytest.approx(-expected)
+    model = parse(f"""g (float[{name},4] a, float[{name},4] b) => (float[?,4] y)
+        <int64[2] rows = {{-1, 4}}> {{
+        p = Cos(a) q = Sin(a) r = Cos(b) s = Neg(q) t = Reshape(r, rows)
+        y = Concat<axis = 0>(p, s, t)
+    }}""")
+    assert_same_on(model, rewrite(model, "-O"), {"a": normal(3, 4), "b": normal(5, 4)})
+
+
+def test_a_check_of_many_axes_hides_no_shape():
+    caches = ", ".join(f"float[1,1,P,4] c{i}" for i in range(40))
+    body = " ".join(f"s{i + 1} = Add(s{i}, c{i})" for i in range(40))
+    model = parse(f"""g (float[1,1,P,4] s0, {caches}) => (float[] y)
+        <int64[2] tail = {{-1, 2}}> {{ {body}
+        lead = Shape<end = 3>(c0) t = Concat<axis = 0>(lead, tail)
+        a = Reshape(s1, t) b = Reshape(s2, t) c = Reshape(s3, t) d = Reshape(s40, t)
+        y = Sum(a, b, c, d)
+    }}""")
+    assert checks(after := rewrite(model, "--simplify"))
+    assert list(xrewrite.cost(after).sizes) == ["P"]

@@ -184,3 +184,27 @@ def test_unbounded_scores_get_a_kernel_and_a_guard_on_its_output():
     assert "Softmax" not in op_types(after) and "IsNaN" in op_types(after)
     for feed in troubled_feeds():
         assert_same_on(model, after, feed)
+
+
+def test_a_kernel_gets_operands_that_are_scaled_already():
+    """It multiplies first, which overflows."""
+    model = parse("""g (float[1,4,256,32] q, float[1,4,32,256] k) => (float[1,4,256,32] y)
+        <float c = {0.125}> { a = Mul(q, c) b = Mul(k, c) s = MatMul(a, b) p = Softmax(s)
+        y = MatMul(p, q) }""")
+    feed = {"q": normal(1, 4, 256, 32) * 5e18, "k": normal(1, 4, 32, 256) * 5e18}
+    after = rewrite(model, "--attention-fuse=only-if-faster=true", "--opset", "23")
+    assert "Attention" in op_types(after)
+    assert np.isfinite(session(after).run(None, feed)).all()
+
+
+def test_an_imported_attention_still_takes_a_row_of_the_lowest_number_for_hidden():
+    model = parse(
+        """g (float[1,2,3,8] x, float[1,1,3,3] mask) => (float[1,2,3,8] y)
+        { y = Attention(x, x, x, mask) }""",
+        opset=23,
+    )
+    mask = np.zeros((1, 1, 3, 3), np.float32)
+    mask[:, :, 0] = np.finfo(np.float32).min
+    after = rewrite(model, "--attention-fuse", "--attention-decompose")
+    assert "Softmax" in op_types(after)
+    assert_same_on(model, after, {"x": normal(1, 2, 3, 8), "mask": mask})

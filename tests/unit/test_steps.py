@@ -24,6 +24,10 @@ ARITHMETIC = {
     "branch": """d = If(go) <then_branch = t () => (float[] u) { m = Mul(f, a) u = Div(m, b) },
         else_branch = e () => (float[] v) { v = Neg(f) }>""",
     "function": "d = local.scaled(f)",
+    "hidden reciprocal": """s = Add(f, one) r = Div(one, s) u = Unsqueeze(r, flat)
+        v = Squeeze(u, flat) m = Mul(v, n) k = Mul(m, a) d = Mul(k, s)""",
+    "power": """s = Shape(f) k = Add(one, two) e = Expand(k, s) q = Div(f, a) p = Pow(q, e)
+        m = Mul(p, a) l = Mul(m, a) d = Mul(l, a)""",
     "float input": "m = Mul(x, a) d = Div(m, b)",
 }
 STEPS = {
@@ -33,6 +37,7 @@ STEPS = {
     "CastLike": "e = CastLike(d, i) y = Cast<to = 1>(e)",
     "comparison": "e = Less(d, fifteen) y = Cast<to = 1>(e)",
     "Mod": "y = Mod<fmod = 1>(d, one)",
+    "QuantizeLinear": "e = QuantizeLinear(d, one) y = Cast<to = 1>(e)",
     "Sign": "e = Sub(d, fifteen) y = Sign(e)",
     "in a function": "y = local.floored(d)",
     "in a loop": """y = Loop(once, yes, d)
@@ -78,6 +83,31 @@ def test_what_all_runtimes_round_alike_is_still_folded():
 def test_arithmetic_that_reaches_no_step_is_still_rewritten():
     after = rewrite(graph(f"{SCALED} e = Floor(f) y = Add(d, e)"), "--scale-fold")
     assert op_types(after) == ["Cast", "Div", "Floor", "Add"]
+
+
+SIZE = "s = Shape<end = 1>(l) f = Cast<to = 1>(s)"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"j = ArgMax<axis = 1>(l) f = Cast<to = 1>(j) {SCALED} y = Floor(d)",
+        f"g = Greater(l, half) h = Cast<to = 1>(g) f = ReduceSum(h) {SCALED} y = Floor(d)",
+        f"{SIZE} {SCALED} p = ReduceMax(l) q = Mul(p, b) e = Min(d, q) y = Floor(e)",
+        f"""f = If(go) <then_branch = t () => (float[] u) {{ s = Shape(l) u = Cast<to = 1>(s) }},
+            else_branch = e () => (float[] v) {{ v = Neg(l) }}> {SCALED} y = Floor(d)""",
+        f"{SIZE} q = SequenceConstruct(f) z = SequenceAt(q, first) m = Mul(z, a) d = Div(m, b)"
+        " y = Floor(d)",
+    ],
+    ids=["index", "count", "minimum", "branch", "sequence"],
+)
+def test_whole_numbers_after_a_learned_layer(body):
+    model = parse(f"""g (float[N,64] x, bool go) => (float[] y)
+        <float a = {{25}}, float b = {{60}}, float half = {{0.5}}, int64 first = {{0}}>
+        {{ l = MatMul(x, w) {body} }}""")
+    with_arrays(model, w=np.eye(64, dtype=np.float32) * 0.9 + 0.001)
+    feed = {"x": np.eye(64, dtype=np.float32)[1:37], "go": np.array(True)}
+    assert_same_on(model, rewrite(model, "--scale-fold", "-O"), feed, tolerance=0)
 
 
 def test_a_learned_layer_ends_it():

@@ -13,7 +13,7 @@ from xrewrite.analysis.control_flow import Partial
 from xrewrite.analysis.dims import Atom, Dim, Shape, static
 from xrewrite.analysis.element_types import ELEMENT_RULES
 from xrewrite.analysis.fact import MAX_EVALUATED, MAX_TRACKED, NOTHING_KNOWN, Entries, Fact
-from xrewrite.analysis.namesakes import Axis, checked_pairs, representatives
+from xrewrite.analysis.namesakes import Axis, checked_pairs, is_end_of_a_check, representatives
 from xrewrite.analysis.preconditions import equal_namesakes, never_zero
 from xrewrite.analysis.shapes import SHAPE_RULES, Known
 from xrewrite.analysis.steps import BeforeSteps, rounds_alike
@@ -269,7 +269,9 @@ class Facts:
             expect(len({fact.element for fact in alike if fact and fact.element}) <= 1)
             if element_rule := ELEMENT_RULES.get(op):
                 elements = element_rule(op, [fact and fact.element for fact in inputs]) or elements
-            if shape_rule := SHAPE_RULES.get(op):
+            if is_end_of_a_check(op):
+                shapes = self.known.shape(op.operands[0])
+            elif shape_rule := SHAPE_RULES.get(op):
                 shapes = shape_rule(op, self.known)
         except MalformedOpError:
             self._malformed.add(op)

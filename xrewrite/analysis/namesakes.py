@@ -33,6 +33,13 @@ def is_part_of_a_check(op: Operation) -> bool:
     return type(name) is labels.Label and name.data.startswith(CHECK_NAME)
 
 
+def is_end_of_a_check(op: OnnxOp) -> bool:
+    """It gives its input, or the run fails."""
+    if type(op) is not ops.TileOp or not is_part_of_a_check(op) or op.parent is None:
+        return False
+    return any(_pairs_of(op, op.parent))
+
+
 def checked_pairs(block: Block) -> Iterator[tuple[Axis, Axis]]:
     for argument in block.args:
         for use in argument.uses:

@@ -4,8 +4,7 @@
 and takes it that the scale of the bias is the product of the other two.
 """
 
-from collections.abc import Iterator
-
+import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from xrewrite.analysis.facts import Facts
@@ -27,27 +26,43 @@ _FOLDABLE = (
 _MAX_STEPS = 6
 
 
-def group_members(root: Operation, facts: Facts) -> set[Operation]:
-    """Each such layer, with the ops between it and its DequantizeLinear and QuantizeLinear."""
-    nodes = graphs.all_ops(root)
-    if not any(type(op) is ops.DequantizeLinearOp for op in nodes):
-        return set()
-    return {member for op in nodes if isinstance(op, _LAYERS) for member in _group(op, facts)}
+def group_members(root: Operation, facts: Facts) -> dict[object, bool]:
+    """Each such layer, with the ops between it and its DequantizeLinear and QuantizeLinear.
+
+    True for those that are fragile: the one kernel would not compute what the ops do.
+    """
+    nodes, members = graphs.all_ops(root), dict[object, bool]()
+    if any(type(op) is ops.DequantizeLinearOp for op in nodes):
+        for layer in (op for op in nodes if isinstance(op, _LAYERS)):
+            group, is_fragile = _group(layer, facts)
+            members |= {op: is_fragile or members.get(op, False) for op in group}
+    return members
 
 
-def _group(layer: families.Tensorial, facts: Facts) -> Iterator[Operation]:
-    data, *others = (_from_dequantize(value, facts) for value in layer.inputs)
-    if not data:
-        return
+def _group(layer: families.Tensorial, facts: Facts) -> tuple[list[Operation], bool]:
+    chains = [_from_dequantize(value, facts) for value in layer.inputs if value]
+    if not chains[0]:
+        return [], False
+    adds = (use.operation for use in readers(layer.output) if type(use.operation) is ops.AddOp)
+    biases = [value for add in adds for value in add.operands if _is_quantized_bias(value, facts)]
+    chains += (_from_dequantize(value, facts) for value in biases[:1] if len(chains) == 2)
     after = _to_quantize(layer.output, facts)
-    has_bias = any(others[1:]) or any(
-        _is_quantized_bias(value, facts)
-        for use in readers(layer.output)
-        if isinstance(use.operation, ops.AddOp)
-        for value in use.operation.operands
-    )
-    if after is not None or has_bias:
-        yield from (layer, *data, *(op for chain in others for op in chain), *(after or ()))
+    if after is None and not any(chains[2:]):
+        return [], False
+    is_sound = all(chains) and _scales_agree([chain[-1] for chain in chains], facts)
+    is_fragile = not is_sound and (len(chains) > 2 or not isinstance(layer, ops.MatMulOp))
+    return [layer, *(op for chain in chains for op in chain), *(after or ())], is_fragile
+
+
+def _scales_agree(sources: list[OnnxOp], facts: Facts) -> bool:
+    """Whether the scale of a bias, if there is one, is the product of the other two."""
+    if len(sources) < 3:
+        return True
+    scales = [array for op in sources if (array := facts.array(op.input(1))) is not None]
+    if len(scales) < 3 or len({scale.size for scale in scales} - {1}) > 1:
+        return False
+    x, weight, bias = (scale.ravel().astype(float) for scale in scales[:3])
+    return np.allclose(x * weight, bias, rtol=1e-5, atol=0)
 
 
 def _is_quantized_bias(value: SSAValue, facts: Facts) -> bool:

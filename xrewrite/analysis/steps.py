@@ -4,7 +4,7 @@
 What comes out of a learned layer has no particular last bit, so the guarantee starts after it.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -13,7 +13,6 @@ from xdsl.dialects.builtin import DictionaryAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from xrewrite.analysis.uses import captured
 from xrewrite.dialects.onnx import families, graphs, ops
 from xrewrite.dialects.onnx.attributes import text_of
 from xrewrite.dialects.onnx.base import OnnxOp
@@ -27,10 +26,16 @@ _STEPPED = OpTable[Callable[[Any], Sequence[SSAValue]]]()
 """The operands in which an op's result jumps."""
 
 
-@_STEPPED.register(
-    *("Ceil", "Floor", "Mod", "Round", "Shrink", "Sign", "ThresholdedRelu"),
+_COUNTING = (
+    *("ArgMax", "ArgMin", "Ceil", "Floor", "Hardmax", "NonZero", "Round", "Sign"),
     *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
-    *("ArgMax", "ArgMin", "Hardmax", "NonZero", "OneHot", "Range", "TopK", "Unique"),
+)
+"""The steps that give whole numbers, whatever they read."""
+
+
+@_STEPPED.register(
+    *_COUNTING,
+    *("Mod", "OneHot", "QuantizeLinear", "Range", "Shrink", "ThresholdedRelu", "TopK", "Unique"),
 )
 def _every_operand(op: OnnxOp) -> Sequence[SSAValue]:
     return op.operands
@@ -75,28 +80,40 @@ def _origin_of_constant(tensor: Tensor | None) -> _Origin:
     return _Origin.MEASURED
 
 
-def _is_layer(op: Operation) -> bool:
-    is_product = isinstance(op, ops.MatMulOp | ops.GemmOp | families.Convolution)
-    return is_product or not (op.regions or isinstance(op, families.Tensorial))
+def _counted_results(op: Operation) -> Sequence[SSAValue]:
+    op_type = getattr(op, "op_type", "")
+    is_cast = isinstance(op, ops.CastOp | ops.CastLikeOp) and _stepped_operands(op)
+    if isinstance(op, families.ShapeQuery) or op_type in _COUNTING or is_cast:
+        return op.results
+    return op.results[1:] if op_type in ("MaxPool", "TopK") else ()
 
 
-def _learned_values(nodes: Iterable[Operation]) -> set[SSAValue]:
+def _learned_values(nodes: Iterable[Operation], local: Container[str]) -> set[SSAValue]:
+    """`local` has the keys of the ops that call a function of the model."""
     origins: dict[SSAValue, _Origin] = {}
     constants: set[SSAValue] = set()
     for op in nodes:
         if isinstance(op, FuncOp) and not op.is_declaration:
             floats = (x for x in op.args if (element := _declared_element(x)) and element.is_float)
             origins.update(dict.fromkeys(floats, _Origin.MEASURED))
-        elif op.results and not isinstance(op, families.ShapeQuery):
-            read = captured(op)
-            origin = max((origins.get(x, _Origin.COUNTED) for x in read), default=_Origin.COUNTED)
-            if type(op) is ConstantOp:
-                origin = _origin_of_constant(op.tensor)
-            if constants.issuperset(read):
-                constants.update(op.results)
-            elif origin is _Origin.MEASURED and _is_layer(op):
-                origin = _Origin.LEARNED
-            origins.update(dict.fromkeys(op.results, origin))
+            continue
+        read = {x: origins.get(x, _Origin.COUNTED) for x in op.operands}
+        origin = max(read.values(), default=_Origin.COUNTED)
+        if type(op) is ConstantOp:
+            origin = _origin_of_constant(op.tensor)
+        if constants.issuperset(read) and not op.regions:
+            constants.update(op.results)
+        elif isinstance(op, ops.MatMulOp | ops.GemmOp | families.Convolution):
+            origin = _Origin.LEARNED if origin else origin
+        elif not isinstance(op, families.Tensorial):
+            # With weights it is a layer, such as an LSTM. Otherwise it may hand on anything.
+            has_weights = any(x in constants and own for x, own in read.items())
+            is_open = op.regions or (isinstance(op, CustomOp) and op.key in local)
+            origin = (
+                _Origin.LEARNED if has_weights and not is_open else min(origin, _Origin.MEASURED)
+            )
+        origins.update(dict.fromkeys(op.results, origin))
+        origins.update(dict.fromkeys(_counted_results(op), _Origin.COUNTED))
     return {value for value, origin in origins.items() if origin is _Origin.LEARNED}
 
 
@@ -107,7 +124,6 @@ class BeforeSteps:
         nodes = graphs.all_ops(root)
         stepped = [value for op in nodes for value in _stepped_operands(op)]
         self._values: set[SSAValue] = set()
-        self._learned = _learned_values(nodes) if stepped else set[SSAValue]()
         self._functions: dict[str, list[FuncOp]] = {}
         self._calls: dict[str, list[Operation]] = {}
         for op in nodes:
@@ -115,6 +131,7 @@ class BeforeSteps:
                 self._functions.setdefault(_key_of(op), []).append(op)
             elif isinstance(op, CustomOp):
                 self._calls.setdefault(op.key, []).append(op)
+        self._learned = _learned_values(nodes, self._functions) if stepped else set[SSAValue]()
         self._add(stepped)
 
     def __contains__(self, value: SSAValue) -> bool:
@@ -145,7 +162,8 @@ class BeforeSteps:
         bodies = [block for region in owner.regions for block in region.blocks]
         if isinstance(owner, CustomOp):
             bodies += (function.body.blocks[0] for function in self._functions.get(owner.key, ()))
-        copies = bodies or isinstance(owner, families.Movement | ops.WhereOp)
+        selects = getattr(owner, "op_type", "") in _NEVER_ROUNDED
+        copies = bodies or selects or isinstance(owner, families.Movement)
         if isinstance(owner, families.ShapeQuery) or (value in self._learned and not copies):
             return ()
         return [*owner.operands, *(result for body in bodies for result in yielded(body))]

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from itertools import zip_longest
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from xrewrite.analysis import dims
@@ -21,7 +21,7 @@ from xrewrite.analysis.value_types import type_of
 from xrewrite.dialects.onnx import graphs, labels, ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.labels import Label, ValueInfo
-from xrewrite.dialects.onnx.structure import ReturnOp, Terminator, yielded
+from xrewrite.dialects.onnx.structure import ControlFlow, Terminator, yielded
 from xrewrite.dialects.onnx.types import UNKNOWN, split_tensor_type, tensor_type, without_shape
 from xrewrite.dialects.undecided import UndecidedError
 
@@ -43,10 +43,9 @@ def correct_declarations(module: ModuleOp, facts: Facts) -> None:
                 corrector.correct(op)
             for body in (body for region in op.regions for body in region.blocks):
                 _drop_minus_ones(body)
-        if isinstance(end := block.last_op, ReturnOp):
-            for index, info in enumerate(signature.outputs):
-                if misleads(info.type, end.operands[index], facts):
-                    _set_apart(end, index)
+                if isinstance(op, ControlFlow):
+                    _set_outputs_apart(body, facts)
+        _set_outputs_apart(block, facts)
 
 
 class _Corrector:
@@ -89,20 +88,37 @@ class _Corrector:
 
     def tell_namesakes_apart(self, block: Block) -> None:
         """Name such an axis anew where it is first read. A runtime infers the rest from there."""
-        inputs = (x for x in block.args if self._other_names(x))
-        for op in dict.fromkeys(use.operation for x in inputs for use in x.uses):
-            for result in op.results if isinstance(op, OnnxOp) else ():
-                names = self._other_names(result)
-                if names and self.facts.element(result) and not is_output(result):
-                    info = labels.info_of(result)
-                    dim_names = tuple(sorted((dict(info.dim_names) | names).items()))
-                    type = type_of(self.facts[result])
-                    labels.set_info(result, info._replace(type=type, dim_names=dim_names))
+        renamed = self._renamed_axes(block)
 
-    def _other_names(self, value: SSAValue) -> dict[int, str]:
-        """For the axes whose size is that of an input's axis, but not of the first of its name."""
-        hints = enumerate(map(self.hint, self.facts.shape(value) or ()))
-        return {axis: str(d) for axis, d in hints if dims.as_atom(d) and dims.by_name(d) != d}
+        def other_names(value: SSAValue) -> dict[int, str]:
+            hints = enumerate(map(self.hint, self.facts.shape(value) or ()))
+            return {axis: renamed[dim] for axis, dim in hints if dim in renamed}
+
+        pending: list[SSAValue] = [x for x in block.args if renamed and other_names(x)]
+        while pending:
+            users = dict.fromkeys(use.operation for use in pending.pop().uses)
+            for result in (r for op in users if isinstance(op, OnnxOp) for r in op.results):
+                if not (names := other_names(result)) or not self.facts.element(result):
+                    continue
+                if is_output(result):
+                    pending.append(result)
+                    continue
+                info, type = labels.info_of(result), type_of(self.facts[result])
+                dim_names = tuple(sorted((dict(info.dim_names) | names).items()))
+                labels.set_info(result, info._replace(type=type, dim_names=dim_names))
+
+    def _renamed_axes(self, block: Block) -> dict[Dim, str]:
+        """Each size of an input's axis whose name stands for another size already."""
+        renamed, sizes_by_name = dict[Dim, str](), dict[str, list[Dim]]()
+        for value, info in zip(block.args, graphs.signature_of(block).inputs):
+            shape = self.facts.shape(value) or ()
+            for axis, name in info.dim_names:
+                if axis < len(shape) and not isinstance(dim := self.hint(shape[axis]), int):
+                    if dim not in (sizes := sizes_by_name.setdefault(name, [])):
+                        sizes.append(dim)
+                    if number := sizes.index(dim):
+                        renamed[dim] = f"{name}#{number}"
+        return renamed
 
 
 def _drop_minus_ones(block: Block) -> None:
@@ -118,19 +134,40 @@ def _drop_minus_ones(block: Block) -> None:
         graphs.set_signature(block, signature._replace(inputs=inputs, outputs=outputs))
 
 
-def misleads(declared: Attribute | None, value: SSAValue, facts: Facts) -> bool:
-    """Whether other nodes would see what an output declares, unproven, if `value` were it."""
-    if not value.has_more_than_one_use() or not any(use.operation.results for use in value.uses):
-        return False
-    _, sizes = split_tensor_type(declared or UNKNOWN) or (None, None)
-    pairs = zip_longest(sizes or (), facts.shape(value) or ())
-    return any(size is not None and size != dim for size, dim in pairs)
+class Outputs:
+    """What a graph declares of its outputs, which is interface and can't be corrected."""
+
+    def __init__(self, block: Block, facts: Facts) -> None:
+        self.facts, signature = facts, graphs.signature_of(block)
+        self.infos = signature.outputs
+        self.names = {name for info in signature.inputs for _, name in info.dim_names}
+
+    def mislead(self, index: int, value: SSAValue) -> bool:
+        """Whether other nodes would see a shape that may be stale, if `value` were that output."""
+        if not value.has_more_than_one_use() or not any(u.operation.results for u in value.uses):
+            return False
+        info, shape = self.infos[index], self.facts.shape(value) or ()
+        _, sizes = split_tensor_type(info.type or UNKNOWN) or (None, None)
+        if any(size is not None and size != dim for size, dim in zip_longest(sizes or (), shape)):
+            return True
+        named = ((name, shape[a]) for a, name in info.dim_names if a < len(shape))
+        return any(name in self.names and _is_another_size(dim, name) for name, dim in named)
 
 
-def _set_apart(end: Operation, index: int) -> None:
-    value = end.operands[index]
-    if isinstance(value.owner, Block):
-        return  # writing gives it an Identity anyway
-    copy = ops.IdentityOp(operands=[value], result_types=[value.type])
-    Rewriter.insert_op(copy, InsertPoint.before(end))
-    end.operands[index] = copy.output
+def _is_another_size(dim: Dim, name: str) -> bool:
+    leaves = dims.leaves(dim)
+    is_known = bool(leaves) and all(leaf.kind == "symbol" for leaf in leaves)
+    return is_known and dims.symbol(name) not in dims.broadcast_parts(dims.by_name(dim))
+
+
+def _set_outputs_apart(block: Block, facts: Facts) -> None:
+    if not isinstance(end := block.last_op, Terminator):
+        return
+    outputs = Outputs(block, facts)
+    for index, value in enumerate(end.operands[: len(outputs.infos)]):
+        # Writing gives an Identity to an input, and to a value from outside.
+        is_own = isinstance(value.owner, Operation) and value.owner.parent is block
+        if is_own and outputs.mislead(index, value):
+            copy = ops.IdentityOp(operands=[value], result_types=[value.type])
+            Rewriter.insert_op(copy, InsertPoint.before(end))
+            end.operands[index] = copy.output

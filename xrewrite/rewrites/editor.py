@@ -13,7 +13,6 @@ from xdsl.transforms.dead_code_elimination import would_be_trivially_dead
 
 from xrewrite.analysis import dims
 from xrewrite.analysis.dims import Shape
-from xrewrite.analysis.qdq import group_members
 from xrewrite.analysis.uses import is_output
 from xrewrite.analysis.value_types import type_of
 from xrewrite.dialects.onnx import labels
@@ -22,11 +21,11 @@ from xrewrite.dialects.onnx.base import OnnxOp, opset_of, producer
 from xrewrite.dialects.onnx.catalog import first_opset, op_class
 from xrewrite.dialects.onnx.elements import Array
 from xrewrite.dialects.onnx.families import Tensorial
-from xrewrite.dialects.onnx.ops import IdentityOp
 from xrewrite.dialects.onnx.structure import ConstantOp, ControlFlow, CustomOp, NoValueOp
 from xrewrite.dialects.onnx.tensors import Tensor, tensor_of
-from xrewrite.dialects.onnx.types import UNKNOWN, split_tensor_type
+from xrewrite.dialects.onnx.types import UNKNOWN
 from xrewrite.dialects.undecided import MalformedOpError, require
+from xrewrite.rewrites.refusals import Refusals, RefusedError
 from xrewrite.rewrites.settings import Settings, Workings
 from xrewrite.rewrites.transaction import Transaction
 
@@ -41,12 +40,6 @@ _FREE_BYTES = 256
 _GROWTH = 0.002
 """The share by which one pass may grow a model's weights."""
 
-ENDS_IN_A_STEP = "it ends in a Floor, a comparison or another step, which would show its rounding"
-
-
-class RefusedError(Exception):
-    """A change that no rule may make. The message says why."""
-
 
 class Editor:
     """A `PatternRewriter` that knows ONNX. New ops go before the op that it is `at`."""
@@ -55,6 +48,7 @@ class Editor:
         workings = self.workings = settings.workings or Workings()
         self.rewriter, self.settings, self.facts = rewriter, settings, workings.facts
         self.changes = Transaction(rewriter)
+        self.refusals = Refusals(self.module, self.facts)
         self.lasting = workings.memo
         """Unlike `memo`, for what no rewrite outdates."""
         self.rule = ""
@@ -69,12 +63,17 @@ class Editor:
         self._ranges: Ranges | None = None
         self._opsets_needed: dict[Operation, int] = {}
         self._highest_opset: int | None = None
-        self._quantized: set[Operation] | None = None
         self._renamed: list[tuple[SSAValue, str]] = []
         self._allowance: float | None = None
 
     def at(self, op: Operation) -> None:
         self._anchor, self.built = op, []
+
+    def check(self) -> None:
+        """Raises unless the changes so far may be committed."""
+        for op in self.changes.readers():
+            for value in op.operands:
+                self._refuse(self.refusals.why_not_read(value, op))
 
     def commit(self) -> None:
         needs = (self._opsets_needed.get(op, 0) for op in self.changes.commit())
@@ -313,11 +312,11 @@ class Editor:
         self.erase_unused([old])
 
     def _succeed(self, old: OpResult, new: SSAValue, info: labels.ValueInfo) -> None:
-        self._check_rounding(old)
+        self._check_change(old)
         heir = new.owner
         is_fresh = new.first_use is None and any(heir is op for op in reversed(self.built))
-        if not (is_fresh or self.facts.element(old) or is_tensor(old)) and _needs_copy(old, new):
-            raise RefusedError("an output would need an Identity, which may not take its type")
+        if not is_fresh:
+            self._refuse(self.refusals.why_not_replace(old, new))
         if self.settings.keeps(heir) and not is_fresh and is_output(old):
             new, is_fresh = self.build("Identity", new), True  # or it would get the output's name
         if old.type is not new.type and needs_exact_type(old) and old.type != new.type:
@@ -333,18 +332,13 @@ class Editor:
             self._ranges.replacing(old, new)
         self.changes.replace_uses(old, new)
 
-    def why_not_round(self, value: SSAValue) -> str | None:
-        """Why `value` must be computed just as it is, if it must."""
-        if self._quantized is None:
-            self._quantized = group_members(self.module, self.facts)
-        if value.owner in self._quantized:
-            return "it is part of a quantized layer, which a runtime would then run otherwise"
-        return ENDS_IN_A_STEP if self.facts.keeps_bits(value) else None
+    def _check_change(self, *values: SSAValue) -> None:
+        for value in values:
+            self._refuse(self.refusals.why_not_change(value, rounds=self.rounds))
 
-    def _check_rounding(self, *values: SSAValue) -> None:
-        for value in values if self.rounds else ():
-            if reason := self.why_not_round(value):
-                raise RefusedError(reason)
+    def _refuse(self, reason: str | None) -> None:
+        if reason and not self.settings.is_mandatory:
+            raise RefusedError(reason)
 
     def changed(self, values: Collection[SSAValue], how: str) -> None:
         """These now hold other numbers. A name keeps its meaning, so they get new ones."""
@@ -357,7 +351,7 @@ class Editor:
 
     def set_inputs(self, op: OnnxOp, changes: dict[int, SSAValue]) -> None:
         old = [op.operands[index] for index in changes]
-        self._check_rounding(*op.results)
+        self._check_change(*op.results)
         self.changes.set_operands(op, [changes.get(i, v) for i, v in enumerate(op.operands)])
         self.facts.forget(op.results)
         self.erase_unused(old)
@@ -386,21 +380,9 @@ class Editor:
 
     def _erase(self, op: Operation) -> list[SSAValue]:
         read = [value for inner in (op.walk() if op.regions else [op]) for value in inner.operands]
-        self._check_rounding(*op.results)
+        self._check_change(*op.results)
         self.changes.erase(op)
         return read
-
-
-def is_tensor(value: SSAValue) -> bool:
-    """As far as its type or its op says. It may be a sequence, an optional or a map otherwise."""
-    op = producer(value, Tensorial)
-    return bool(split_tensor_type(value.type) or (op and not isinstance(op, IdentityOp)))
-
-
-def _needs_copy(old: OpResult, new: SSAValue) -> bool:
-    """Whether `new` can't take the name of the output that `old` is."""
-    is_local = isinstance(new, OpResult) and new.op.parent is old.op.parent
-    return is_output(old) and (not is_local or is_output(new))
 
 
 def needs_exact_type(value: SSAValue) -> bool:

@@ -7,12 +7,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from xrewrite.analysis.facts import Facts
 from xrewrite.analysis.uses import is_output
 from xrewrite.dialects.onnx.attributes import from_python
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.graphs import all_ops
 from xrewrite.dialects.onnx.structure import CustomOp
-from xrewrite.rewrites.editor import is_tensor
+from xrewrite.rewrites.declarations import correct_declarations
+from xrewrite.rewrites.refusals import is_tensor
 from xrewrite.rewrites.settings import AMBIENT_SETTINGS, Settings
 
 _PIN = "xrw.pin"
@@ -36,6 +38,8 @@ def obeying(settings: Settings, module: ModuleOp) -> Generator[None]:
                 Rewriter.erase_op(pin)
         for op in all_ops(module) if unique else ():
             op.attributes.pop(_PIN, None)
+    if any(op.parent is None for op in nodes):
+        correct_declarations(module, Facts())
 
 
 def _cannot_be_copied(op: OnnxOp) -> bool:

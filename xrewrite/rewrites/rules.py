@@ -18,7 +18,8 @@ from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.graphs import all_ops
 from xrewrite.dialects.undecided import UndecidedError
 from xrewrite.rewrites.declarations import correct_declarations
-from xrewrite.rewrites.editor import Editor, RefusedError, needs_exact_type
+from xrewrite.rewrites.editor import Editor, needs_exact_type
+from xrewrite.rewrites.refusals import RefusedError
 from xrewrite.rewrites.settings import AMBIENT_SETTINGS, Settings, Workings, settings_of
 
 if TYPE_CHECKING:
@@ -63,7 +64,8 @@ class Rule:
         editor.rule, editor.rounds = self.name, self.rounds
         editor.changes.begin()
         try:
-            outcome = self._rewrite(op, editor)
+            if isinstance(outcome := self._rewrite(op, editor), Done):
+                editor.check()
         except UndecidedError:
             outcome = None
         except RefusedError as error:

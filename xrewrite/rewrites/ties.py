@@ -47,7 +47,7 @@ def tie_axes(op: ReturnOp, editor: Editor) -> Outcome:
     pairs, tied = with_combined_namesakes(block, facts)
     if doubts - _doubts(block, tied) < _WORTHWHILE:
         return Declined("sizes depend on axes of one name, but the graph doesn't combine those")
-    if (carrier := _carrier(_inputs_of(pairs, block), facts)) is None:
+    if (carrier := _carrier(block, facts)) is None:
         return Declined("no input has a type that can pass through the check")
     return _check(pairs, tied, carrier, editor)
 
@@ -67,7 +67,7 @@ def run_with_ties(rules: RuleSet, module: ModuleOp, settings: Settings) -> None:
             return
         block = cast(Block, end.parent)
         pairs, tied = with_combined_namesakes(block, editor.facts)
-        if not (carrier := _carrier(_inputs_of(pairs, block), editor.facts)):
+        if not pairs or not (carrier := _carrier(block, editor.facts)):
             return
         supposing = replace(workings, facts=tied, memo={})
         if rules.run(module, replace(settings, workings=supposing)):
@@ -85,14 +85,11 @@ def _only_return(module: ModuleOp) -> ReturnOp | None:
     return end if isinstance(end, ReturnOp) else None
 
 
-def _inputs_of(pairs: Collection[tuple[Axis, Axis]], block: Block) -> list[SSAValue]:
-    return [block.args[index] for index in sorted({index for pair in pairs for index, _ in pair})]
-
-
 def _check(
     pairs: Collection[tuple[Axis, Axis]], tied: Facts, carrier: SSAValue, editor: Editor
 ) -> Done:
-    inputs = _inputs_of(pairs, block := cast(Block, carrier.owner))
+    block = cast(Block, carrier.owner)
+    inputs = [block.args[index] for index in sorted({index for pair in pairs for index, _ in pair})]
     ties = {axis: first for axis, first in sorted(representatives(pairs).items()) if axis != first}
     names = {str(dims.by_name(editor.facts.known.shape(block.args[i])[axis])) for i, axis in ties}
     editor.facts.adopt(tied)
@@ -118,10 +115,10 @@ def _sums_namesakes(op: Operation, facts: Facts) -> bool:
     return is_unrelated and dims.by_name(x[-1]) == dims.by_name(y[-2:][0])
 
 
-def _carrier(inputs: Collection[SSAValue], facts: Facts) -> SSAValue | None:
+def _carrier(block: Block, facts: Facts) -> SSAValue | None:
     """The input that is to pass through the check, which copies it: a mask rather than a cache."""
-    typed = (x for x in inputs if (element := facts.element(x)) and element.name in _TILED)
-    candidates = [x for x in typed if any(readers(x)) and not is_output(x)]
+    typed = (x for x in block.args if (element := facts.element(x)) and element.name in _TILED)
+    candidates = [x for x in typed if facts.rank(x) and any(readers(x)) and not is_output(x)]
     return min(reversed(candidates), key=lambda x: facts.rank(x) or 0, default=None)
 
 

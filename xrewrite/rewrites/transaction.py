@@ -17,6 +17,7 @@ class Transaction:
         self._new: dict[Operation, None] = {}
         self._undo: list[Callable[[], object]] = []
         self._emptied: list[Operation] = []
+        self._rewired: list[Operation] = []
 
     def begin(self) -> None:
         self._had_changed = self.rewriter.has_done_action
@@ -32,12 +33,14 @@ class Transaction:
 
     def set_operands(self, op: Operation, operands: Sequence[SSAValue]) -> None:
         self._record_operands(op)
+        self._rewired.append(op)
         op.operands = operands
         self.rewriter.notify_op_modified(op)
 
     def replace_uses(self, old: SSAValue, new: SSAValue) -> None:
         for use in old.uses:
             if use.operation not in self._new:
+                self._rewired.append(use.operation)
                 self._undo.append(partial(use.operation.operands.__setitem__, use.index, old))
         self.rewriter.replace_all_uses_with(old, new)
 
@@ -72,6 +75,10 @@ class Transaction:
 
         self._undo.append(put_back)
 
+    def readers(self) -> list[Operation]:
+        """The ops that are new, or have new operands."""
+        return [op for op in dict.fromkeys((*self._new, *self._rewired)) if op.parent]
+
     def commit(self) -> list[Operation]:
         """Keep the changes, but no new op that nothing came to read. Returns the other new ops."""
         for op in self._emptied:
@@ -80,7 +87,7 @@ class Transaction:
             if op.parent and op.results and not any(result.first_use for result in op.results):
                 self.rewriter.erase(op)
         kept = [op for op in self._new if op.parent]
-        self._new, self._undo, self._emptied = {}, [], []
+        self._clear()
         return kept
 
     def roll_back(self) -> None:
@@ -92,4 +99,7 @@ class Transaction:
             if op.parent is not None:
                 self.rewriter.erase(op, safe_erase=False)
         self.rewriter.has_done_action = self._had_changed  # or xDSL's driver would go on
-        self._new, self._undo, self._emptied = {}, [], []
+        self._clear()
+
+    def _clear(self) -> None:
+        self._new, self._undo, self._emptied, self._rewired = {}, [], [], []

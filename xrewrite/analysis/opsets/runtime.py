@@ -11,7 +11,7 @@ from xrewrite.analysis.facts import Facts
 from xrewrite.analysis.opsets.obstacle import Obstacle, since, standard_name
 from xrewrite.analysis.uses import readers
 from xrewrite.dialects.onnx import families, graphs, ops
-from xrewrite.dialects.onnx.base import OnnxOp, producer
+from xrewrite.dialects.onnx.base import OnnxOp, opset_of, producer
 from xrewrite.dialects.onnx.elements import FLOAT, FLOAT16, Element
 from xrewrite.dialects.onnx.structure import ConstantOp, CustomOp, Terminator
 from xrewrite.dialects.onnx.table import OpTable
@@ -157,12 +157,7 @@ def _propagated(op: ops.DequantizeLinearOp, own: int, facts: Facts) -> Iterator[
     From opset 21 it states the type in the QuantizeLinear that it adds. That fails for int32,
     and for int8, which it goes on to turn into uint8.
     """
-    if own >= 21:
-        return
-    element, scale = facts.element(op.x), facts.shape(op.scale)
-    if element is not None and element.kind != "int":
-        return
-    if scale is not None and dims.low(dims.product(scale)) > 1:
+    if own >= 21 or not _is_propagated(op, facts):
         return
     if producer(op.x, ConstantOp):
         # The stated type lets it fold a Transpose of weights, and run their MatMul in 8 bits.
@@ -174,6 +169,20 @@ def _propagated(op: ops.DequantizeLinearOp, own: int, facts: Facts) -> Iterator[
     is_exposed = any(_may_be_requantized(use.operation, facts) for use in readers(op.output))
     reason = "onnxruntime would requantize what is made of its signed values, and fail to load"
     yield Obstacle(since(21), reason, is_refused=is_exposed)
+
+
+def _is_propagated(op: ops.DequantizeLinearOp, facts: Facts) -> bool:
+    """Signed values, with one scale for all."""
+    element, scale = facts.element(op.x), facts.shape(op.scale)
+    is_by_axis = scale is not None and dims.low(dims.product(scale)) > 1
+    return (element is None or element.kind == "int") and not is_by_axis
+
+
+def breaks_loading(op: ops.DequantizeLinearOp, reader: Operation, facts: Facts) -> bool:
+    """Whether a model of opset 21 or later may fail to load, as `reader` reads what `op` gives."""
+    if opset_of(op) < 21 or producer(op.x, ConstantOp) or not _is_propagated(op, facts):
+        return False
+    return _may_be_requantized(reader, facts)
 
 
 def _may_be_requantized(reader: Operation, facts: Facts) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, ModuleOp, SymbolRefAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Block, BlockArgument, Operation, Use
+from xdsl.ir import Attribute, Block, BlockArgument, Operation
 
 from xrewrite.dialects.onnx import labels
 from xrewrite.dialects.onnx.attributes import to_python
@@ -62,13 +62,6 @@ def input_info(argument: BlockArgument) -> ValueInfo:
     return (
         signature_of(argument.block).inputs[argument.index] if argument.block.last_op else UNNAMED
     )
-
-
-def output_type(use: Use) -> Attribute | None:
-    """What a function declares of the output that its terminator reads there."""
-    holder = use.operation.parent_op()
-    types = holder.function_type.outputs.data if isinstance(holder, FuncOp) else ()
-    return types[use.index] if use.index < len(types) else None
 
 
 def _read(attrs: ArrayAttr[DictionaryAttr] | None, types: Sequence[Attribute]) -> list[ValueInfo]:

@@ -1,5 +1,6 @@
 """From the fused attention ops of ONNX and onnxruntime to `xrw.attention`."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -85,6 +86,9 @@ def import_onnx_attention(op: OnnxOp, editor: Editor) -> Outcome:
             return None
         if values and float(element.limits.min) in values:
             return Declined("runtimes disagree on a mask row of the lowest finite number")
+        if values is None and editor.ranges[mask].low <= float(element.limits.min):
+            is_lowest = editor.build("Equal", mask, editor.number(element.limits.min, mask))
+            mask = editor.build("Where", is_lowest, editor.number(-math.inf, mask), mask)
     counts = op.attr("q_num_heads"), op.attr("kv_num_heads")
     pasts, is_causal = (op.input(4), op.input(5)), bool(op.attr("is_causal"))
     return _convert(op, op.operands[:3], counts, mask, pasts, is_causal, "zero", editor)

@@ -63,7 +63,7 @@ def faster_attention(op: ops.MatMulOp, editor: Editor) -> Outcome:
 
 def _try_forms(found: Attention, editor: Editor) -> Outcome:
     with Trial(editor) as trial:
-        fused, _ = build_attention(found, editor)
+        fused, _ = build_attention(found, editor, takes_any_scale=False)
         form = cheapest_form(fused, found.output, editor)
         changes = replacements(found.output, form.results(fused, editor), editor)
         # Plain ops are found again, so no measurement may force them, or it would never end.

@@ -55,7 +55,9 @@ def masking_of(found: Attention, editor: Editor) -> Masking:
     return Masking("zero" if proofs.guard_is_for_masks(found, ranges) else "guarded", selects)
 
 
-def build_attention(found: Attention, editor: Editor) -> tuple[AttentionOp, list[SSAValue]]:
+def build_attention(
+    found: Attention, editor: Editor, *, takes_any_scale: bool = True
+) -> tuple[AttentionOp, list[SSAValue]]:
     """The op, and its results in the shapes of the output and the weights that it stands for."""
     known = editor.facts.known
     scores, output = found.scores, found.output
@@ -65,6 +67,8 @@ def build_attention(found: Attention, editor: Editor) -> tuple[AttentionOp, list
     if not element.is_float:
         raise NotAttentionError("it is not computed in floats")
     (query, query_scale), (key, key_scale) = (_unscaled(v, editor) for v in scores.operands)
+    if not takes_any_scale and _may_overflow(query_scale * key_scale, found, editor):
+        (query, key), query_scale, key_scale = scores.operands, 1.0, 1.0
     scale, value = found.scale * query_scale * key_scale, output.y
     key, key_shape = _key(key, editor)
     operands = [(query, known.shape(query)), (key, key_shape), (value, known.shape(value))]
@@ -110,6 +114,14 @@ def build_attention(found: Attention, editor: Editor) -> tuple[AttentionOp, list
         return op, list(op.results)
     olds = (output.output, output.x)
     return op, [reshaped(r, known.shape(o), witnesses, editor) for r, o in zip(op.results, olds)]
+
+
+def _may_overflow(scale: float, found: Attention, editor: Editor) -> bool:
+    """Whether the product of query and key may, if a kernel scales only afterwards."""
+    if abs(scale) >= 1:
+        return False
+    largest = float(editor.facts.known.element(found.output.x).limits.max)
+    return editor.ranges[found.scores.output].peak >= largest * abs(scale)
 
 
 def _unscaled(value: SSAValue, editor: Editor) -> tuple[SSAValue, float]:

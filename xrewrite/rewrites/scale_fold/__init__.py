@@ -22,6 +22,7 @@ from xrewrite.dialects.onnx.graphs import all_ops
 from xrewrite.dialects.onnx.tensors import LARGE_BYTES, Splat, Tensor, tensor_of
 from xrewrite.dialects.undecided import UndecidedError
 from xrewrite.rewrites.editor import Editor
+from xrewrite.rewrites.refusals import RefusedError
 from xrewrite.rewrites.rules import Declined, Done, editor_for, sharing_facts
 from xrewrite.rewrites.scale_fold import limits
 from xrewrite.rewrites.scale_fold.search import Plan, Search
@@ -71,7 +72,9 @@ class _Folder:
                 fixed[op] = "it is to be kept"
             elif self.facts.is_malformed(op):
                 fixed[op] = "its operands or attributes make no sense"
-            elif op.results and (reason := editor.why_not_round(op.results[0])):
+            elif op.results and (
+                reason := editor.refusals.why_not_change(op.results[0], rounds=True)
+            ):
                 fixed[op] = reason
             if idiom := idioms.idiom_at(op, self.facts):
                 reason = f"it is part of a {idiom.name}, which runtimes fuse"
@@ -156,9 +159,14 @@ class _Folder:
                 best = user.operands[place]
         return plan
 
-    def _remove(self, op: OnnxOp, constant_index: int, detail: str) -> Done:
+    def _remove(self, op: OnnxOp, constant_index: int, detail: str) -> Done | Declined:
         self.editor.at(op)
-        self.editor.replace(op, [op.operands[1 - constant_index]])
+        try:
+            self.editor.replace(op, [op.operands[1 - constant_index]])
+            self.editor.check()
+        except RefusedError as error:
+            self.editor.roll_back()
+            return Declined(str(error))
         self.editor.commit()
         self._progress = True
         return Done(detail)

@@ -15,8 +15,10 @@ from xrewrite.dialects.onnx.evaluation import KERNELS, Static, evaluate
 from xrewrite.dialects.onnx.structure import ConstantOp, IfOp, yielded
 from xrewrite.dialects.onnx.tensors import Computed, Splat, Tensor, tensor_of
 from xrewrite.errors import ModelError
-from xrewrite.rewrites.editor import ENDS_IN_A_STEP, Editor
+from xrewrite.rewrites.editor import Editor
+from xrewrite.rewrites.refusals import ENDS_IN_A_STEP
 from xrewrite.rewrites.rules import Declined, Done, Outcome, rule
+from xrewrite.rewrites.weights import harm_of_scaling
 
 _MAX_ELEMENTS = 1 << 23
 """Folding reads up to this many elements at once. Moving and scaling wait until writing."""
@@ -96,7 +98,10 @@ def _fold(
     if isinstance(op, ops.MulOp) and element.is_float:
         small, large = sorted(cast(Sequence[Tensor], inputs), key=lambda tensor: tensor.size)
         if small.size < _MAX_ELEMENTS // 64 and factors.fits(small.shape, large.shape):
-            return [large.scaled(small.array().astype(np.float64))]
+            factor = small.array().astype(np.float64)
+            # Runtimes keep a product of halves in float32, where it neither overflows nor vanishes.
+            is_harmed = element.bits < 32 and harm_of_scaling(large, factor, ())
+            return None if is_harmed else [large.scaled(factor)]
     if sum(tensor.size for tensor in inputs if tensor) + math.prod(shapes[0]) > _MAX_ELEMENTS:
         return None
     if (

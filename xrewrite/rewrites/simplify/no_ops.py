@@ -1,15 +1,14 @@
 """Ops that hand on their input unchanged."""
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, SSAValue, Use
 
 from xrewrite.analysis.idioms import orders
 from xrewrite.analysis.shapes.moving import cuts_of
 from xrewrite.analysis.uses import is_output
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
-from xrewrite.dialects.onnx.graphs import output_type
-from xrewrite.dialects.onnx.structure import ReturnOp
-from xrewrite.rewrites.declarations import misleads
+from xrewrite.dialects.onnx.structure import Terminator
+from xrewrite.rewrites.declarations import Outputs
 from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.rules import Declined, Outcome, rule
 
@@ -30,10 +29,18 @@ def identity(op: ops.IdentityOp, editor: Editor) -> Outcome:
         not has_free_name or is_output(op.x) or editor.settings.keeps(owner)
     ):
         return None
-    returns = (use for use in op.output.uses if isinstance(use.operation, ReturnOp))
-    if any(misleads(output_type(use), op.x, editor.facts) for use in returns):
+    if any(_would_mislead(use, op.x, editor) for use in op.output.uses):
         return Declined("other nodes would see the shape that the output declares")
     return op.x
+
+
+def _would_mislead(use: Use, value: SSAValue, editor: Editor) -> bool:
+    if not isinstance(end := use.operation, Terminator) or end.parent is None:
+        return False
+    if (key := ("outputs", end)) not in editor.memo:
+        editor.memo[key] = Outputs(end.parent, editor.facts)
+    outputs: Outputs = editor.memo[key]
+    return use.index < len(outputs.infos) and outputs.mislead(use.index, value)
 
 
 @rule(ops.DropoutOp)

@@ -103,6 +103,8 @@ def add_negated(op: ops.AddOp | ops.SubOp, editor: Editor) -> Outcome:
 def implicit_broadcast(op: families.Pointwise, editor: Editor) -> Outcome:
     """f(x, Expand(y)), f(x, ConstantOfShape(c)) -> f(x, y), f(x, c), if f broadcasts as far"""
     known = editor.facts.known
+    if isinstance(op, ops.PowOp) and editor.facts.keeps_bits(op.output):
+        return None  # with a scalar exponent, runtimes multiply
     for index, value in enumerate(op.operands):
         source = producer(value, ops.ExpandOp) or producer(value, ConstantOfShapeOp)
         if source is None or op.op_type == "PRelu":  # whose input must not broadcast

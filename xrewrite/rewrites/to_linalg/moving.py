@@ -200,13 +200,13 @@ def _position(index: SSAValue, size: Dim, emitter: Emitter) -> SSAValue:
 def _gather(op: OnnxOp, emitter: Emitter) -> SSAValue:
     table, indices = map(emitter.value, op.operands)
     own, picks, shape = map(emitter.known.shape, (*op.operands, op.output))
-    expect(len(picks) == len(own))
     axis = axis_in(op.int_attr("axis", 0), len(own))
     _check_indices(indices, picks, [own[axis]], emitter)
     if isinstance(op, ops.GatherOp):
         loops = range(axis, axis + len(picks))
         others = [loop for loop in range(len(shape)) if loop not in loops]
     else:
+        expect(len(picks) == len(own))
         loops, others = range(len(shape)), [loop for loop in range(len(shape)) if loop != axis]
         for loop in others:
             least = dims.minimum(picks[loop], own[loop])
