@@ -192,7 +192,12 @@ def test_a_kernel_gets_operands_that_are_scaled_already():
         <float c = {0.125}> { a = Mul(q, c) b = Mul(k, c) s = MatMul(a, b) p = Softmax(s)
         y = MatMul(p, q) }""")
     feed = {"q": normal(1, 4, 256, 32) * 5e18, "k": normal(1, 4, 32, 256) * 5e18}
-    after = rewrite(model, "--attention-fuse=only-if-faster=true", "--opset", "23")
+    kernel = [form for form in lowering._FORMS if form.name == "Attention by head"]
+    with (
+        mock.patch.object(lowering, "_FORMS", kernel),
+        mock.patch.object(profit, "pays", lambda *_: True),
+    ):
+        after = rewrite(model, "--attention-fuse=only-if-faster=true", "--opset", "23")
     assert "Attention" in op_types(after)
     assert np.isfinite(session(after).run(None, feed)).all()
 
