@@ -70,7 +70,9 @@ def test_each_kind_of_step(step):
 def test_a_size_that_rests_on_a_rounded_constant_is_not_known():
     model = graph("l = Log(n) k = Log(two) q = Div(l, k) e = Floor(q) r = Range(zero, e, one)"
                   "s = Shape(r) y = Cast<to = 1>(s)")  # fmt: skip
-    assert_same_on(model, rewrite(model, "--simplify"), FEED, tolerance=0)
+    after = rewrite(model, "--simplify")
+    assert "Range" in op_types(after)
+    assert_same_on(model, after, FEED, tolerance=0)
 
 
 def test_what_all_runtimes_round_alike_is_still_folded():
