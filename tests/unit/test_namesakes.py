@@ -9,6 +9,9 @@ import xrewrite
 from xrewrite.analysis.facts import Facts
 from xrewrite.analysis.namesakes import CHECK_NAME
 from xrewrite.dialects.onnx.graphs import main_graph
+from xrewrite.rewrites.rules import RuleSet, rule
+from xrewrite.rewrites.settings import Settings
+from xrewrite.rewrites.ties import run_with_ties
 
 CONSTANTS = "<int64 i0 = {0}, int64 i1 = {1}, int64[1] v0 = {0}, int64[1] v1 = {1}>"
 GRAPHS = {
@@ -145,3 +148,23 @@ def test_a_check_of_many_axes_hides_no_shape():
     }}""")
     assert checks(after := rewrite(model, "--simplify"))
     assert list(xrewrite.cost(after).sizes) == ["P"]
+
+
+def test_a_check_stays_when_the_rewrites_leave_its_input_unread():
+    @rule("Expand")
+    def needless_expand(op, editor):
+        before, after = editor.facts.shape(op.x), editor.facts.shape(op.output)
+        return op.x if before == after else editor.doubt(before, after)
+
+    model = parse("""g (float[N] x, float[N] like) => (float[] y) {
+        n = Abs(like) s = Shape(n) e = Expand(x, s) y = Neg(e)
+    }""")
+    run_with_ties(RuleSet([needless_expand]), module := xrewrite.load(model), Settings())
+    after = rewrite(xrewrite.to_proto(module), "-O")
+    assert "Expand" not in op_types(after)
+    assert_same_on(model, after, {"x": normal(3), "like": normal(3)})
+    feed = {"x": normal(1), "like": normal(3)}
+    assert runs(model, feed)
+    for optimized in (False, True):
+        with pytest.raises(Exception, match=CHECK_NAME):
+            session(after, optimized).run(None, feed)

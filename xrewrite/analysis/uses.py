@@ -6,6 +6,7 @@ from typing import TypeVar, cast
 
 from xdsl.ir import Operation, SSAValue, Use
 
+from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.families import ShapeQuery
 from xrewrite.dialects.onnx.ops import CastLikeOp
 from xrewrite.dialects.onnx.structure import ControlFlow
@@ -19,6 +20,11 @@ def readers(value: SSAValue) -> Iterator[Use]:
         kinds = type(use.operation).__mro__
         if ShapeQuery not in kinds and not (CastLikeOp in kinds and use.index == 1):
             yield use
+
+
+def needs_exact_type(value: SSAValue) -> bool:
+    """Ops of other dialects, `func.return` among them, take no other type than they had."""
+    return not all(isinstance(use.operation, OnnxOp) for use in value.uses)
 
 
 def only_reader(value: SSAValue, kind: type[T] = Operation) -> T | None:

@@ -13,7 +13,8 @@ from xdsl.transforms.dead_code_elimination import would_be_trivially_dead
 
 from xrewrite.analysis import dims
 from xrewrite.analysis.dims import Shape
-from xrewrite.analysis.uses import is_output
+from xrewrite.analysis.namesakes import is_part_of_a_check
+from xrewrite.analysis.uses import is_output, needs_exact_type
 from xrewrite.analysis.value_types import type_of
 from xrewrite.dialects.onnx import labels
 from xrewrite.dialects.onnx.attributes import from_python
@@ -76,8 +77,8 @@ class Editor:
                 self._refuse(self.refusals.why_not_read(value, op))
 
     def commit(self) -> None:
-        needs = (self._opsets_needed.get(op, 0) for op in self.changes.commit())
-        self.workings.opset_needed = max(self.workings.opset_needed, *needs, 0)
+        needs = (self._opsets_needed.get(op, 0) for op in self.changes.commit(is_part_of_a_check))
+        self.workings.opset_needed = max([self.workings.opset_needed, *needs])
         for value, how in self._renamed:
             if isinstance(value, OpResult) and (info := labels.info_of(value)).name:
                 labels.set_info(value, info._replace(name=f"{info.name}_{how}"))
@@ -85,8 +86,8 @@ class Editor:
 
     def roll_back(self) -> None:
         self.changes.roll_back()
-        if self._opsets_needed or self._renamed:
-            self._opsets_needed, self._renamed = {}, []
+        self._opsets_needed.clear()
+        self._renamed.clear()
 
     @property
     def module(self) -> ModuleOp:
@@ -383,11 +384,6 @@ class Editor:
         self._check_change(*op.results)
         self.changes.erase(op)
         return read
-
-
-def needs_exact_type(value: SSAValue) -> bool:
-    """Ops of other dialects, `func.return` among them, take no other type than they had."""
-    return not all(isinstance(use.operation, OnnxOp) for use in value.uses)
 
 
 def _inherit(new: OpResult, old: OpResult, info: labels.ValueInfo) -> None:

@@ -14,11 +14,12 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import InsertPoint
 from xdsl.utils.exceptions import PassFailedException
 
+from xrewrite.analysis.uses import needs_exact_type
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.graphs import all_ops
 from xrewrite.dialects.undecided import UndecidedError
 from xrewrite.rewrites.declarations import correct_declarations
-from xrewrite.rewrites.editor import Editor, needs_exact_type
+from xrewrite.rewrites.editor import Editor
 from xrewrite.rewrites.refusals import RefusedError
 from xrewrite.rewrites.settings import AMBIENT_SETTINGS, Settings, Workings, settings_of
 

@@ -6,7 +6,7 @@ from typing import cast
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation
 
 from xrewrite.analysis import dims
 from xrewrite.analysis.facts import Facts
@@ -72,10 +72,12 @@ def run_with_ties(rules: RuleSet, module: ModuleOp, settings: Settings) -> None:
         supposing = replace(workings, facts=tied, memo={})
         if rules.run(module, replace(settings, workings=supposing)):
             workings.opset_needed = supposing.opset_needed
+            # The rewrites rest on the check by now, so nothing may refuse it.
+            editor = editor_for(module, replace(shared, is_mandatory=True))
             editor.at(end)
-            replace(tie_axes, function=lambda *_: _check(pairs, tied, carrier, editor)).apply(
-                end, editor
-            )
+            outcome = _check(pairs, tied, carrier, editor)
+            settings.journal.applied(tie_axes.name, end, *outcome)
+            editor.commit()
 
 
 def _only_return(module: ModuleOp) -> ReturnOp | None:
@@ -86,14 +88,14 @@ def _only_return(module: ModuleOp) -> ReturnOp | None:
 
 
 def _check(
-    pairs: Collection[tuple[Axis, Axis]], tied: Facts, carrier: SSAValue, editor: Editor
+    pairs: Collection[tuple[Axis, Axis]], tied: Facts, carrier: BlockArgument, editor: Editor
 ) -> Done:
-    block = cast(Block, carrier.owner)
+    block = carrier.block
     inputs = [block.args[index] for index in sorted({index for pair in pairs for index, _ in pair})]
     ties = {axis: first for axis, first in sorted(representatives(pairs).items()) if axis != first}
     names = {str(dims.by_name(editor.facts.known.shape(block.args[i])[axis])) for i, axis in ties}
     editor.facts.adopt(tied)
-    _insert_check(ties, inputs, carrier, block, editor)
+    _insert_check(ties, inputs, carrier, editor)
     return Done(f"a run now fails unless each of {', '.join(sorted(names))} is one size")
 
 
@@ -115,7 +117,7 @@ def _sums_namesakes(op: Operation, facts: Facts) -> bool:
     return is_unrelated and dims.by_name(x[-1]) == dims.by_name(y[-2:][0])
 
 
-def _carrier(block: Block, facts: Facts) -> SSAValue | None:
+def _carrier(block: Block, facts: Facts) -> BlockArgument | None:
     """The input that is to pass through the check, which copies it: a mask rather than a cache."""
     typed = (x for x in block.args if (element := facts.element(x)) and element.name in _TILED)
     candidates = [x for x in typed if facts.rank(x) and any(readers(x)) and not is_output(x)]
@@ -123,14 +125,10 @@ def _carrier(block: Block, facts: Facts) -> SSAValue | None:
 
 
 def _insert_check(
-    ties: dict[Axis, Axis],
-    inputs: Sequence[SSAValue],
-    carrier: SSAValue,
-    block: Block,
-    editor: Editor,
+    ties: dict[Axis, Axis], inputs: Sequence[BlockArgument], carrier: BlockArgument, editor: Editor
 ) -> None:
-    known, build = editor.facts.known, editor.build
-    axes = [(block.args.index(x), axis) for x in inputs for axis in range(len(known.shape(x)))]
+    known, build, block = editor.facts.known, editor.build, carrier.block
+    axes = [(x.index, axis) for x in inputs for axis in range(len(known.shape(x)))]
     position = {axis: index for index, axis in enumerate(axes)}
     uses, rank = list(readers(carrier)), len(known.shape(carrier))
     editor.after(carrier, block)
@@ -146,7 +144,7 @@ def _insert_check(
         if type(op) is not ConstantOp:
             op.attributes[labels.NODE_NAME] = Label(f"{CHECK_NAME}{op.op_type}")
     # A runtime infers no shape for the Tile, and would then know none for what follows.
-    declared = graphs.signature_of(block).inputs[block.args.index(carrier)]
+    declared = graphs.signature_of(block).inputs[carrier.index]
     info = ValueInfo(f"{declared.name}_checked", type_of(known.fact(carrier)), declared.dim_names)
     labels.set_info(editor.built[-1].output, info)
     for use in uses:

@@ -79,12 +79,13 @@ class Transaction:
         """The ops that are new, or have new operands."""
         return [op for op in dict.fromkeys((*self._new, *self._rewired)) if op.parent]
 
-    def commit(self) -> list[Operation]:
+    def commit(self, must_stay: Callable[[Operation], bool]) -> list[Operation]:
         """Keep the changes, but no new op that nothing came to read. Returns the other new ops."""
         for op in self._emptied:
             op.erase()
         for op in reversed(self._new):
-            if op.parent and op.results and not any(result.first_use for result in op.results):
+            is_unread = op.results and not any(result.first_use for result in op.results)
+            if op.parent and is_unread and not must_stay(op):
                 self.rewriter.erase(op)
         kept = [op for op in self._new if op.parent]
         self._clear()
