@@ -168,3 +168,20 @@ def test_a_check_stays_when_the_rewrites_leave_its_input_unread():
     for optimized in (False, True):
         with pytest.raises(Exception, match=CHECK_NAME):
             session(after, optimized).run(None, feed)
+
+
+def test_the_batches_of_many_caches_hide_no_length():
+    """Each cache may decide the batch if no token is new, which soon takes long to spell."""
+    layers = range(12)
+    caches = ", ".join(f"float[B,P,4] c{i}" for i in layers)
+    body = " ".join(
+        f"""k{i} = Concat<axis = 1>(c{i}, h{i}) t{i} = Transpose<perm = [0, 2, 1]>(k{i})
+        s{i} = MatMul(h{i}, t{i}) w{i} = Softmax(s{i}) h{i + 1} = MatMul(w{i}, k{i})"""
+        for i in layers
+    )
+    model = parse(f"g (float[B,S,4] h0, {caches}) => (float[] y) {{ {body} y = Neg(h12) }}")
+    block = main_graph(xrewrite.load(model)).body.block
+    facts = Facts()
+    assert facts.known.shape(block.last_op.operands[0])[1:] == facts.known.shape(block.args[0])[1:]
+    feed = {"h0": normal(2, 3, 4)} | {f"c{i}": normal(2, i, 4) for i in layers}
+    assert_same_on(model, rewrite(model, "-O", "--skip", "tie-axes"), feed)

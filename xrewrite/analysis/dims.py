@@ -4,6 +4,7 @@
 """
 
 import functools
+import hashlib
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping
@@ -127,7 +128,10 @@ def _atom(text: str, kind: str, args: Shape, low: int, high: int, name: str = ""
 
 def _call(kind: str, args: Iterable[Dim], low: int, high: int) -> Dim:
     args = tuple(args)
-    return _atom(f"{kind}({', '.join(map(str, args))})", kind, args, low, high)
+    if len(text := f"{kind}({', '.join(map(str, args))})") <= _MAX_SPELLING // 2:
+        return _atom(text, kind, args, low, high)
+    # It still equals what is spelled alike, and the other sizes of its tensor stay known.
+    return _atom(f"?{hashlib.sha256(text.encode()).hexdigest()[:16]}", "unknown", (), low, high)
 
 
 def symbol(name: str, least: int = 0, namesakes: int = 0) -> Dim:
