@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from xrewrite import paths
 
-_STAGED = ".xrewrite-{}.tmp"
+STAGED_NAME = ".xrewrite-{}.tmp"
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def statuses(files: Iterable[Path]) -> list[os.stat_result]:
 @contextmanager
 def staged(folder: Path, replaced: Sequence[os.stat_result]) -> Generator[Staged]:
     """A new file, which at no time more people can read than any of those that it replaces."""
-    path = folder / _STAGED.format(os.urandom(6).hex())
+    path = folder / STAGED_NAME.format(os.urandom(6).hex())
     mode = 0o600 if replaced else 0o666
     try:
         while True:
@@ -92,7 +92,7 @@ def locked(folder: Path) -> Generator[None]:
 
 
 def _remove_abandoned(folder: Path) -> None:
-    for path in filter(os.path.isfile, folder.glob(_STAGED.format("[0-9a-f]" * 12))):
+    for path in filter(os.path.isfile, folder.glob(STAGED_NAME.format("[0-9a-f]" * 12))):
         with suppress(OSError), open(path, "rb") as stream:
             if _lock(stream.fileno(), wait=False):
                 path.unlink()

@@ -143,10 +143,6 @@ def symbol(name: str, least: int = 0, namesakes: int = 0) -> Dim:
     return _atom(f"{text}#{namesakes}" if namesakes else text, "symbol", (), least, MAX_DIM, name)
 
 
-def name_of(symbol: Atom) -> str:
-    return symbol.name
-
-
 def unknown(number: int) -> Dim:
     """A dimension that equals nothing but itself."""
     return _atom(f"?{number}", "unknown", (), 0, MAX_DIM)

@@ -209,6 +209,16 @@ def _division(x: SSAValue, divisor: SSAValue, facts: Facts) -> list[OnnxOp]:
     return [first, product] if product and other_operand(product, first.output) is x else []
 
 
+def norm_ending_in(op: ops.Binary, facts: Facts) -> Norm | None:
+    for value in op.operands:
+        inverse = producer(value, ops.ReciprocalOp) or producer(value, ops.DivOp)
+        root = producer(inverse.operands[-1] if inverse else value, ops.SqrtOp)
+        norm = root and idiom_at(root, facts)
+        if isinstance(norm, Norm) and norm.output is op.output:
+            return norm
+    return None
+
+
 def gain_of(norm: Norm, facts: Facts) -> ops.MulOp | None:
     """The Mul by a vector that follows a norm, perhaps after a Cast back to half precision."""
     cast = only_reader(norm.output, ops.CastOp)

@@ -17,7 +17,7 @@ def implied_sizes(block: Block, facts: Facts) -> dict[str, int]:
     solutions = (dims.solve(*meeting) for meeting in dict.fromkeys(_meetings(block, facts)))
     for leaf, size in filter(None, solutions):
         if leaf.kind == "symbol":
-            sizes.setdefault(dims.name_of(leaf), size)
+            sizes.setdefault(leaf.name, size)
     return sizes
 
 

@@ -97,7 +97,7 @@ class Sizes:
 
     def name_of(self, leaf: Atom) -> str:
         if leaf.kind == "symbol":
-            return dims.name_of(leaf)
+            return leaf.name
         return self.origins[leaf].name if leaf in self.origins else str(leaf)
 
     @cached_property

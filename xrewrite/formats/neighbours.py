@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from xrewrite.atomic import statuses
+from xrewrite.atomic import STAGED_NAME, statuses
 from xrewrite.errors import ModelError
 from xrewrite.formats.references import MODEL_SUFFIXES, data_locations
 from xrewrite.paths import all_hops, hops
@@ -77,7 +77,7 @@ class Neighbours:
             file
             for file in files
             if self.output not in (hops(file) if os.path.islink(file) else [file])
-            and not file.match(".xrewrite-*.tmp")
+            and not file.match(STAGED_NAME.format("*"))
         )
 
 

@@ -72,7 +72,7 @@ def _declare(value: OpResult, found: ValueInfo, *, is_from_onnx: bool) -> None:
 
 
 def _bodies(module: ModuleOp) -> list[Block]:
-    functions = (f for f in graphs.functions(module) if graphs.FUNCTION not in f.attributes)
+    functions = graphs.top_level_graphs(module)
     return [function.body.block for function in functions if len(function.body.blocks) == 1]
 
 
@@ -90,7 +90,7 @@ def _invented_names(module: ModuleOp) -> set[str]:
 def _spelling(dim: dims.Dim, taken: Collection[str]) -> str:
     """Equal names promise equal sizes, so an expression must not look like an input's name."""
     if (atom := dims.as_atom(dim)) and atom.kind == "symbol" and dims.by_name(dim) == dim:
-        return dims.name_of(atom)
+        return atom.name
     text = re.sub(r"\?(\d+)", r"unknown_\1", str(dim))
     while text in taken:
         text = f"({text})"

@@ -82,7 +82,7 @@ def run_with_ties(rules: RuleSet, module: ModuleOp, settings: Settings) -> None:
 
 def _only_return(module: ModuleOp) -> ReturnOp | None:
     """Of the one function with named axes, as a model has."""
-    models = [f for f in graphs.functions(module) if graphs.FUNCTION not in f.attributes]
+    models = graphs.top_level_graphs(module)
     end = models[0].body.blocks[0].last_op if len(models) == 1 else None
     return end if isinstance(end, ReturnOp) else None
 

@@ -9,12 +9,12 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from xrewrite.analysis import dims
-from xrewrite.analysis.idioms import Norm, idiom_at, nan_guard
+from xrewrite.analysis.idioms import nan_guard, norm_ending_in
 from xrewrite.analysis.ranges.interval import ANYTHING, ZERO, Range, product, within
 from xrewrite.analysis.shapes.computing import reduced_axes
 from xrewrite.analysis.shapes.rules import axis_in
 from xrewrite.dialects.onnx import families, ops
-from xrewrite.dialects.onnx.base import OnnxOp, producer
+from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import FLOAT
 from xrewrite.dialects.onnx.structure import ConstantOfShapeOp, IfOp, yielded
 from xrewrite.dialects.onnx.table import OpTable
@@ -123,7 +123,7 @@ def _sum(op: OnnxOp, ranges: "Ranges") -> Range:
 
 @_rule(ops.MulOp, ops.DivOp)
 def _scaled(op: ops.Binary, ranges: "Ranges") -> Range:
-    if norm := _norm_ending_in(op, ranges):
+    if norm := norm_ending_in(op, ranges.facts):
         return _normalized(norm.centered, norm.axes or [], norm.epsilon, ranges)
     x, y = ranges[op.x], ranges[op.y]
     if isinstance(op, ops.DivOp):
@@ -251,16 +251,6 @@ def _rotated(op: OnnxOp, ranges: "Ranges") -> Range:
 
 
 # Norms
-
-
-def _norm_ending_in(op: ops.Binary, ranges: "Ranges") -> Norm | None:
-    for value in op.operands:
-        inverse = producer(value, ops.ReciprocalOp) or producer(value, ops.DivOp)
-        root = producer(inverse.operands[-1] if inverse else value, ops.SqrtOp)
-        norm = root and idiom_at(root, ranges.facts)
-        if isinstance(norm, Norm) and norm.output is op.output:
-            return norm
-    return None
 
 
 def _normalized(x: SSAValue, axes: list[int], epsilon: float, ranges: "Ranges") -> Range:

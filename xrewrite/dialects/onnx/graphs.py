@@ -124,8 +124,13 @@ def functions(module: ModuleOp) -> Iterator[FuncOp]:
     return (op for op in module.ops if isinstance(op, FuncOp) and not op.is_declaration)
 
 
+def top_level_graphs(module: ModuleOp) -> list[FuncOp]:
+    """The functions that are not a model's local ones."""
+    return [op for op in functions(module) if FUNCTION not in op.attributes]
+
+
 def main_graph(module: ModuleOp) -> FuncOp:
-    graphs = {op.sym_name.data: op for op in functions(module) if FUNCTION not in op.attributes}
+    graphs = {op.sym_name.data: op for op in top_level_graphs(module)}
     if len(graphs) == 1:
         return next(iter(graphs.values()))
     entries = [op.attr("func") for op in module.ops if isinstance(op, EntryPointOp)]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from xrewrite.analysis import dims
-from xrewrite.analysis.idioms import Norm, idiom_at, orders, scalar
+from xrewrite.analysis.idioms import norm_ending_in, orders, scalar
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import producer
 from xrewrite.dialects.onnx.elements import BFLOAT16, DOUBLE, FLOAT, Element
@@ -64,12 +64,6 @@ def where_not(op: ops.WhereOp, editor: Editor) -> Outcome:
     return negation and editor.rebuild(op, negation.x, op.otherwise, op.chosen)
 
 
-def _ends_a_layer_norm(op: ops.MulOp, inverse: families.Pointwise, editor: Editor) -> bool:
-    root = producer(inverse.operands[-1], ops.SqrtOp)
-    norm = root and idiom_at(root, editor.facts)
-    return isinstance(norm, Norm) and norm.name == "LayerNorm" and norm.output is op.output
-
-
 @rule(ops.MulOp, rounds=True)
 def times_reciprocal(op: ops.MulOp, editor: Editor) -> Outcome:
     """x * (1 / y) -> x / y, for floats"""
@@ -79,7 +73,7 @@ def times_reciprocal(op: ops.MulOp, editor: Editor) -> Outcome:
         element = inner and facts.element(factor)
         if inner is None or element is None or not element.is_float:
             continue
-        if _ends_a_layer_norm(op, inner, editor):
+        if (norm := norm_ending_in(op, facts)) and norm.name == "LayerNorm":
             return Declined("runtimes would fuse the norm, and some lose its variance")
         if isinstance(inner, ops.ReciprocalOp):
             return editor.build("Div", x, inner.x)
