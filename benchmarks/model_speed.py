@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime
 from harness import PEERS, corpus_arguments, header, mean_row, output_of, rewrite, row, workloads
 
-from xrewrite.runtime.agreement import error
+from xrewrite.checking.agreement import error
 
 LEAST_SECONDS = 0.02
 """Short runs are repeated until one sample takes this long."""

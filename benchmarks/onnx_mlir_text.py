@@ -14,14 +14,13 @@ from xrewrite.errors import ModelError
 from xrewrite.formats import loading
 from xrewrite.formats.loading import Format
 from xrewrite.formats.saving import Writer
-from xrewrite.pipeline import PASSES, make_context
-from xrewrite.rewrites.settings import Settings
+from xrewrite.registry import PASSES, make_context
 
 REWRITES = [name for name in PASSES if name not in ("raise-opset", "convert-onnx-to-linalg")]
 
 
 def reprint(text, path, *passes):
-    context, stream = make_context(Settings()), io.BytesIO()
+    context, stream = make_context(), io.BytesIO()
     model = loading.parse(context, text, path, Format.MLIR)
     for name in passes:
         PASSES[name]()().apply(context, model.module)

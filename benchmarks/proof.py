@@ -19,8 +19,8 @@ sys.path.append(str(Path(__file__).parent.parent / "tests" / "unit"))
 from generating import recipes
 from test_random_graphs import check_recipe
 
-from xrewrite.pipeline import all_rules
-from xrewrite.rewrites.settings import Journal
+from xrewrite.registry import all_rules
+from xrewrite.rewrites.engine.journal import Journal
 
 BATCH = 500
 

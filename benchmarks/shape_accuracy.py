@@ -9,8 +9,7 @@ from xrewrite.analysis import dims
 from xrewrite.analysis.facts import Facts
 from xrewrite.dialects.onnx import graphs
 from xrewrite.formats import loading
-from xrewrite.pipeline import make_context
-from xrewrite.rewrites.settings import Settings
+from xrewrite.registry import make_context
 
 
 def shape_session(path):
@@ -40,9 +39,9 @@ def feeds(path, inputs):
 args = corpus_arguments(__doc__)
 header("Model", "Shapes compared", "Wrong", "Unranked", "With a size that is its own unknown")
 for path in args.models:
-    module = loading.load(make_context(Settings()), path).module
+    module = loading.load(make_context(), path).module
     block, facts = graphs.main_graph(module).body.block, Facts()
-    facts.settle(module)
+    facts.converge(module)
     inputs = graphs.signature_of(block).inputs
     shapes = {info.name: facts.shape(value) for info, value in zip(inputs, block.args)}
     for op in list(block.ops)[:-1]:

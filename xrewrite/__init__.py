@@ -53,7 +53,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name.endswith("Pass"):
-        from xrewrite.pipeline import PASSES
+        from xrewrite.registry import PASSES
 
         return next(entry for entry in PASSES.values() if entry.class_name == name)()
     return getattr(import_module(f"xrewrite.{'errors' if name.endswith('Error') else 'api'}"), name)

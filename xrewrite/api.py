@@ -2,11 +2,11 @@
 
 import dataclasses
 import io
-import numbers
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack, overload
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -18,23 +18,21 @@ from xrewrite.formats import loading
 from xrewrite.formats.loading import Format, Model
 from xrewrite.formats.saving import Writer
 from xrewrite.paths import file_path
-from xrewrite.pipeline import (
-    build_passes,
-    check_settings,
-    lower,
-    make_context,
-    run_passes,
-)
-from xrewrite.rewrites.settings import Runtime, Settings
+from xrewrite.pipeline import Pipeline
+from xrewrite.registry import make_context
+from xrewrite.rewrites.engine.guards import missing_nodes
+from xrewrite.rewrites.engine.options import Options
+from xrewrite.targets import machines_for
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
     from xrewrite.costmodel.estimate import Estimate
-    from xrewrite.rewrites.rules import Rule
+    from xrewrite.rewrites.engine.rules import Rule
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = "PathLike | ModelProto | ModuleOp"
+Passes: TypeAlias = str | Sequence[str | ModulePass]
 
 _ORIGIN = "xrewrite_origin"
 """On a module as a Python object: the files that it reads, which saving must not harm."""
@@ -42,8 +40,9 @@ _ORIGIN = "xrewrite_origin"
 
 def _borrowed(source: Source) -> Model:
     """The module is the caller's own, if one was given."""
+    context = make_context(allow_unregistered=True)
     if isinstance(source, str | os.PathLike):
-        return loading.load(make_context(Settings(), allow_unregistered=True), Path(source))
+        return loading.load(context, Path(source))
     if isinstance(source, ModuleOp):
         try:
             source.verify()
@@ -74,9 +73,39 @@ def load(source: Source) -> ModuleOp:
     return module
 
 
-def _lowered(source: Source, settings: Settings) -> Model:
-    lower(make_context(settings), (model := _owned(source)).module)
+def _lowered(source: Source, pipeline: Pipeline) -> Model:
+    pipeline.lower(make_context(), (model := _owned(source)).module)
     return model
+
+
+class MachineKeywords(TypedDict, total=False):
+    """As the flags of the same names."""
+
+    runtime: str
+    hardware: PathLike
+    threads: int
+    dims: Mapping[str, int]
+
+
+class OptimizeKeywords(MachineKeywords, total=False):
+    opset: int
+    skip: str | Iterable[str]
+    keep: str | Iterable[str]
+    rules: "Iterable[Rule]"
+    """More rules for `-O`."""
+    fused_kernels: bool
+    """Whether the result is for a compiler, so that `xrw` ops stay in it. By default it isn't."""
+
+
+def _pipeline(passes: Passes, keywords: Mapping[str, Any], known: Any) -> Pipeline:
+    if unknown := keywords.keys() - known.__optional_keys__:
+        raise UsageError(f"there is no option {min(unknown)!r}")
+    given = {"fused_kernels": False, **keywords}
+    opset, rules = given.pop("opset", None), given.pop("rules", ())
+    if opset is not None and type(opset) is not int:
+        raise UsageError(f"opset: expected a whole number, got {opset!r}")
+    steps = [passes] if isinstance(passes, str) else passes
+    return Pipeline(steps, Options(**given), opset=opset, extra_rules=rules)
 
 
 @collector.paused()
@@ -85,21 +114,18 @@ def save(
     path: PathLike,
     *,
     external_data: bool | None = None,
-    runtime: Runtime = "portable",
-    hardware: PathLike = "cpu",
+    **options: Unpack[MachineKeywords],
 ) -> None:
-    """Write in the format of the extension. `runtime` and `hardware` steer how `xrw` is lowered."""
-    format = Format.of(file_path(path))
-    settings = _settings({"runtime": runtime, "hardware": hardware})
-    check_settings(settings)
-    model = _owned(source) if format is Format.MLIR else _lowered(source, settings)
+    """Write in the format of the extension. The options steer how `xrw` ops are lowered."""
+    format, pipeline = Format.of(file_path(path)), _pipeline((), options, MachineKeywords)
+    model = _owned(source) if format is Format.MLIR else _lowered(source, pipeline)
     Writer(format, external_data).save([model], path)
 
 
 @collector.paused()
 def to_proto(source: Source) -> "ModelProto":
     """The model with all its weights in memory, which limits it to 2 GB."""
-    return _as_proto(_lowered(source, Settings()))
+    return _as_proto(_lowered(source, Pipeline()))
 
 
 def _as_proto(model: Model) -> "ModelProto":
@@ -109,96 +135,49 @@ def _as_proto(model: Model) -> "ModelProto":
     return pb.ModelProto.FromString(stream.getvalue())
 
 
-Passes: TypeAlias = str | Sequence[str | ModulePass]
-
-
-class Options(TypedDict, total=False):
-    """As the flags of the same names, but for the last two."""
-
-    runtime: Runtime
-    hardware: PathLike
-    dims: Mapping[str, int]
-    skip: str | Iterable[str]
-    keep: str | Iterable[str]
-    rules: "Iterable[Rule]"
-    """More rules for `-O`."""
-    fused_kernels: bool
-    """Whether the result is for a compiler, so that `xrw` ops stay in it. By default it isn't."""
-
-
-def _settings(options: Options) -> Settings:
-    if unknown := options.keys() - Options.__optional_keys__:
-        raise UsageError(f"there is no option {min(unknown)!r}")
-    return Settings(
-        skip=_names("skip", options.get("skip", ())),
-        keep=_names("keep", options.get("keep", ())),
-        dims=_sizes(options.get("dims")),
-        hardware_name=os.fspath(options.get("hardware", "cpu")),
-        runtime=options.get("runtime", "portable"),
-        rules=tuple(options.get("rules", ())),
-        fused_kernels=options.get("fused_kernels", False),
-    )
-
-
-def _names(option: str, given: object) -> frozenset[str]:
-    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if not all(isinstance(name, str) for name in names):
-        raise UsageError(f"{option}: expected a name or a list of names, got {given!r}")
-    return frozenset(map(str, names))
-
-
-def _sizes(given: object) -> dict[str, int]:
-    if not isinstance(sizes := given or {}, Mapping):
-        raise UsageError(f"dims: expected a dictionary from names to sizes, got {given!r}")
-    for name, size in sizes.items():
-        is_whole = isinstance(size, numbers.Integral) and not isinstance(size, bool)
-        if not (isinstance(name, str) and is_whole and 0 <= int(size) < 1 << 31):
-            raise UsageError(f"dims: {name!r} needs a whole size from 0 to 2^31 - 1, not {size!r}")
-    return {name: int(size) for name, size in sizes.items()}
-
-
 def _check_dimensions(module: ModuleOp, sizes: Mapping[str, int]) -> None:
     if sizes:
-        from xrewrite.costmodel.sizes import check_names, dimension_names
+        from xrewrite.costmodel.bindings import check_names, dimension_names
 
         check_names(sizes, dimension_names(module, sizes))
 
 
 @overload
 def optimize(
-    source: PathLike | ModuleOp, passes: Passes = ..., **options: Unpack[Options]
+    source: PathLike | ModuleOp, passes: Passes = ..., **options: Unpack[OptimizeKeywords]
 ) -> ModuleOp: ...
 @overload
 def optimize(
-    source: "ModelProto", passes: Passes = ..., **options: Unpack[Options]
+    source: "ModelProto", passes: Passes = ..., **options: Unpack[OptimizeKeywords]
 ) -> "ModelProto": ...
 @collector.paused()
 def optimize(
-    source: Source, passes: Passes = "optimize", **options: Unpack[Options]
+    source: Source, passes: Passes = "optimize", **options: Unpack[OptimizeKeywords]
 ) -> "ModuleOp | ModelProto":
     """`-O`, or else `passes`: a pipeline as for `-p`, or a list of pass objects and such texts.
 
     A `ModelProto` gives a `ModelProto`, and anything else a module.
     """
-    settings = _settings(options)
-    steps = build_passes([passes] if isinstance(passes, str) else passes)
-    model, context = _owned(source), make_context(settings)
-    check_settings(settings, model.module)
-    _check_dimensions(model.module, settings.dims)
-    run_passes(context, steps, model.module)
+    pipeline = _pipeline(passes, options, OptimizeKeywords)
+    model, context = _owned(source), make_context()
+    if missing := missing_nodes(pipeline.keep, model.module):
+        raise UsageError(f"--keep: there is no node {min(missing)!r}")
+    _check_dimensions(model.module, pipeline.sizes)
+    pipeline.run(context, model.module)
+    for warning in context.journal.warnings:
+        warnings.warn(warning, RuntimeWarning, stacklevel=3)
     if isinstance(source, str | os.PathLike | ModuleOp):
         return model.module
-    lower(context, model.module)
+    pipeline.lower(context, model.module)
     return _as_proto(model)
 
 
 @collector.paused()
-def cost(source: Source, *, hardware: PathLike = "cpu", dims: Mapping[str, int] = {}) -> "Estimate":
+def cost(source: Source, **options: Unpack[MachineKeywords]) -> "Estimate":
     """FLOPs, bytes and predicted seconds: `.total`, `.ops` and `.unknown`."""
     from xrewrite.costmodel.graph import GraphCost
-    from xrewrite.costmodel.hardware import load_hardware
 
-    model, sizes = _borrowed(source), _sizes(dims)
+    model, given = _borrowed(source), _pipeline((), options, MachineKeywords).options
     with located(name := str(model.path or "the model")):
-        _check_dimensions(model.module, sizes)
-        return GraphCost(model.module, load_hardware(str(hardware))).estimate(name, sizes)
+        _check_dimensions(model.module, given.sizes)
+        return GraphCost(model.module, machines_for(given)[0]).estimate(name, given.sizes)

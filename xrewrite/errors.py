@@ -23,6 +23,14 @@ class CheckError(XrewriteError):
     """Two models that can't be run, or whose outputs disagree."""
 
 
+class MissingRuntimeError(CheckError):
+    def __init__(self, package: str, *, extra: str) -> None:
+        super().__init__(
+            f"running a model needs {package}: install xrewrite with its `{extra}` extra, "
+            f"or `pip install {package}`"
+        )
+
+
 class UsageError(XrewriteError):
     """An option or argument that makes no sense."""
 

@@ -1,161 +1,113 @@
-"""The passes by name, each imported only when it is wanted, and how to run them."""
+"""Passes in a row, under the options of one command or call."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache
-from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import fields, replace
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.utils.arg_spec import parse_pipeline
-from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException
+from xdsl.utils.exceptions import DiagnosticException
 
-from xrewrite import extensions
 from xrewrite.errors import ModelError, UsageError
-
-if TYPE_CHECKING:
-    from xrewrite.rewrites.rules import Rule
-    from xrewrite.rewrites.settings import Settings, SettingsContext
-
-
-class PassEntry(NamedTuple):
-    module: str
-    class_name: str
-    summary: str
-
-    def __call__(self) -> type[ModulePass]:
-        return getattr(import_module(f"xrewrite.rewrites.{self.module}"), self.class_name)
+from xrewrite.registry import PASSES, all_rules, parse_passes
+from xrewrite.rewrites.engine.journal import JournalContext
+from xrewrite.rewrites.engine.options import Options
+from xrewrite.targets import find_target
 
 
-PASSES = {
-    "simplify": PassEntry(
-        "simplify", "SimplifyPass", "fold constants, and remove shape arithmetic and no-ops"
-    ),
-    "scale-fold": PassEntry("scale_fold", "ScaleFoldPass", "fold constant scales into weights"),
-    "concat-fuse": PassEntry(
-        "concat_fuse", "ConcatFusePass", "replace the many small kernels around a concat by a few"
-    ),
-    "slice-hoist": PassEntry(
-        "slice_hoist", "SliceHoistPass", "slice first, so that unused rows are never computed"
-    ),
-    "attention-fuse": PassEntry(
-        "attention.passes", "AttentionFusePass", "recognize attention as xrw.attention"
-    ),
-    "attention-decompose": PassEntry(
-        "attention.passes", "AttentionDecomposePass", "expand xrw.attention into plain ops"
-    ),
-    "idiom-fuse": PassEntry(
-        "idiom_fuse", "IdiomFusePass", "turn norms, activations and rotations into single ops"
-    ),
-    "bias-fold": PassEntry(
-        "bias_fold", "BiasFoldPass", "remove biases that cancel, or that a later one can take"
-    ),
-    "kernel-select": PassEntry(
-        "kernel_select", "KernelSelectPass", "respell ops as others that run faster"
-    ),
-    "optimize": PassEntry("optimize", "OptimizePass", "all that pay, until nothing changes"),
-    "raise-opset": PassEntry("opsets", "RaiseOpsetPass", "raise the opset: --raise-opset=to=N"),
-    "lower-xrw": PassEntry(
-        "lower_xrw", "LowerXrwPass", "turn xrw ops into ONNX ones (implied by ONNX output)"
-    ),
-    "convert-onnx-to-linalg": PassEntry(
-        "to_linalg", "ConvertToLinalgPass", "lower to linalg, tensor and arith, for a compiler"
-    ),
-    "infer-shapes": PassEntry(
-        "shapes", "InferShapesPass", "write the shape of each value into the model"
-    ),
-    "legalize-onnx": PassEntry(
-        "legalize",
-        "LegalizePass",
-        "turn onnx-mlir's own ops into ONNX ones (implied by ONNX output)",
-    ),
-}
+class Pipeline:
+    def __init__(
+        self,
+        passes: Iterable[str | ModulePass] = (),
+        options: Options = Options(),  # noqa: B008
+        *,
+        opset: int | None = None,
+        extra_rules: Iterable[Any] = (),
+    ) -> None:
+        """A text is a pipeline, as in `a,b{key=value}`. Passes get the options that they lack."""
+        self.options, self.opset, self.extra_rules = options, opset, tuple(extra_rules)
+        steps = [self._with_options(step, given) for step, given in _parsed(passes)]
+        self._check([options, *(step for step in steps if isinstance(step, Options))])
+        self.steps = [step for step in steps if step.name not in options.skip]
+        if opset is not None:
+            self._check_opset(opset)
+            self.steps.insert(0, self._own_pass("raise-opset", to=opset))
+        named = (step for step in reversed(steps) if isinstance(step, Options))
+        self.final_options = next((s for s in named if s.runtime != options.runtime), options)
+        """For what follows the passes: a pass may name the runtime, where the command doesn't."""
 
-PassFactory = Callable[[], type[ModulePass]]
+    def _with_options(self, step: ModulePass, given: Collection[str]) -> ModulePass:
+        if not isinstance(step, Options):
+            return step
+        shared = {field.name: getattr(self.options, field.name) for field in fields(Options)}
+        if step.name == "optimize":
+            shared |= {"opset": self.opset, "extra_rules": self.extra_rules}
+        changes = {name: value for name, value in shared.items() if name not in given}
+        for name in ("dims", "skip", "keep"):
+            changes[name] = (*shared[name], *getattr(step, name))
+        return replace(step, **changes)
 
+    def _own_pass(self, name: str, **arguments: Any) -> ModulePass:
+        return self._with_options(PASSES[name]()(**arguments), ())
 
-def all_rules() -> "Iterator[tuple[str, Rule]]":
-    """Each rule that --skip can name, with its pass."""
-    found = {}
-    for name, entry in PASSES.items():
-        for rule in getattr(entry(), "rules", ()):
-            found.setdefault(rule.name, (name, rule))
-    found |= {rule.name: ("optimize", rule) for rule in extensions.rules()}
-    return iter(found.values())
+    def _check(self, all_options: list[Options]) -> None:
+        """A name that is mistyped is an error, even if no pass would ask for it."""
+        for options in all_options:
+            find_target(options)
+        self.keep = {name for options in all_options for name in options.keep}
+        self.sizes = {k: v for options in all_options for k, v in options.sizes.items()}
+        if skipped := {name for options in all_options for name in options.skip}:
+            rules = (*self.extra_rules, *(rule for _, rule in all_rules()))
+            if unknown := skipped - {*PASSES, *(rule.name for rule in rules)}:
+                raise UsageError(
+                    f"--skip: there is no pass or rule {min(unknown)!r} (see --list-rules)"
+                )
 
+    def _check_opset(self, opset: int) -> None:
+        for step in self.steps:
+            own = vars(step).get("to" if step.name == "raise-opset" else "opset")
+            if step.name in PASSES and own not in (None, opset):
+                raise UsageError(f"--opset is {opset}, but {step.name} is to write opset {own}")
 
-def build_passes(pipelines: Iterable[str | ModulePass]) -> list[ModulePass]:
-    """A text is a pipeline, as in `a,b{key=value}`."""
-    passes = []
-    for pipeline in pipelines:
-        if isinstance(pipeline, ModulePass):
-            passes.append(pipeline)
-            continue
-        # mlir-opt wraps pipelines in anchors, and allows spaces after commas.
-        text = pipeline.strip()
-        while anchored := re.fullmatch(r"(?:builtin\.module|func\.func)\((.*)\)", text, re.DOTALL):
-            text = anchored[1].strip()
-        text = re.sub(r'("[^"]*")|\s*(,)\s*', r"\1\2", text)
-        try:
-            passes += (_factory(spec.name)().from_spec(spec) for spec in parse_pipeline(text))
-        except (ArgSpecParseError, ValueError) as error:
-            cause = str(error).strip().splitlines()[-1].strip()
-            raise UsageError(f"bad pass or option in {pipeline!r}: {cause}") from None
-    return passes
+    def run(self, context: JournalContext, module: ModuleOp) -> None:
+        for step in self.steps:
+            self.run_step(context, step, module)
 
-
-@cache
-def _factory(name: str) -> PassFactory:
-    if name in PASSES:
-        return PASSES[name]
-    from xdsl.universe import Universe
-
-    if (factory := Universe.get_multiverse().all_passes.get(name)) is None:
-        raise ValueError(f"there is no pass {name!r}")
-    return factory
-
-
-def check_settings(settings: "Settings", module: ModuleOp | None = None) -> None:
-    """A name that is mistyped is an error, even if no pass would ask for it."""
-    from xrewrite.rewrites.settings import RUNTIMES
-
-    if settings.runtime not in RUNTIMES:
-        raise UsageError(f"the runtime must be one of {', '.join(RUNTIMES)}")
-    if settings.hardware_name != "cpu":
-        _ = settings.hardware
-    if settings.skip:
-        rules = (*settings.rules, *(rule for _, rule in all_rules()))
-        if unknown := settings.skip - {*PASSES, *(rule.name for rule in rules)}:
-            raise UsageError(
-                f"--skip: there is no pass or rule {min(unknown)!r} (see --list-rules)"
-            )
-    if module is not None and (missing := settings.missing_from(module)):
-        raise UsageError(f"--keep: there is no node {min(missing)!r}")
-
-
-def make_context(settings: "Settings", allow_unregistered: bool = False) -> "SettingsContext":
-    from xdsl.dialects import get_all_dialects
-
-    from xrewrite.dialects.onnx import ONNX
-    from xrewrite.dialects.xrw import XRW
-    from xrewrite.rewrites.settings import SettingsContext
-
-    context = SettingsContext(allow_unregistered, settings=settings)
-    for name, factory in get_all_dialects().items():
-        context.register_dialect(name, factory)
-    context.load_dialect(ONNX)
-    context.load_dialect(XRW)
-    return context
-
-
-def run_pass(context: Context, step: ModulePass, module: ModuleOp) -> None:
-    try:
+    def run_step(self, context: JournalContext, step: ModulePass, module: ModuleOp) -> None:
         if step.name in PASSES:
-            step.apply(context, module)  # the tests verify after ours
+            _apply(context, step, module)  # the tests verify after ours
+            return
+        from xrewrite.rewrites.engine.foreign import obeying
+
+        with obeying(self.options, context.journal, module):
+            _apply(context, step, module, verify=True)
+
+    def lower(self, context: Context, module: ModuleOp, *, is_from_onnx: bool = False) -> None:
+        """Make any module fit to be written as ONNX."""
+        if not is_from_onnx:
+            _apply(context, PASSES["legalize-onnx"]()(), module)
+        if any(op.name.startswith("xrw.") for op in module.walk()):
+            shared = {
+                field.name: getattr(self.final_options, field.name) for field in fields(Options)
+            }
+            _apply(context, PASSES["lower-xrw"]()(**shared), module)
+
+
+def _parsed(passes: Iterable[str | ModulePass]) -> Iterator[tuple[ModulePass, Collection[str]]]:
+    """Each pass, with the fields that it was given."""
+    for step in passes:
+        if isinstance(step, str):
+            yield from parse_passes(step)
         else:
-            _run_foreign(context, step, module)
+            yield step, [f.name for f in fields(step) if getattr(step, f.name) != f.default]
+
+
+def _apply(context: Context, step: ModulePass, module: ModuleOp, *, verify: bool = False) -> None:
+    try:
+        step.apply(context, module)
+        if verify:
+            module.verify()
     except DiagnosticException as error:
         raise ModelError(f"{step.name} failed: {error}") from None
     except Exception as error:
@@ -163,26 +115,3 @@ def run_pass(context: Context, step: ModulePass, module: ModuleOp) -> None:
             raise
         # xDSL's passes refuse a module, or miss a tool, with any kind of exception.
         raise ModelError(f"{step.name} failed: {str(error) or type(error).__name__}") from error
-
-
-def _run_foreign(context: Context, step: ModulePass, module: ModuleOp) -> None:
-    from xrewrite.rewrites.foreign import obeying
-    from xrewrite.rewrites.settings import settings_of
-
-    with obeying(settings_of(context), module):
-        step.apply(context, module)
-    module.verify()
-
-
-def run_passes(context: "SettingsContext", passes: Iterable[ModulePass], module: ModuleOp) -> None:
-    for step in passes:
-        if step.name not in context.settings.skip:
-            run_pass(context, step, module)
-
-
-def lower(context: Context, module: ModuleOp, *, is_from_onnx: bool = False) -> None:
-    """Make any module fit to be written as ONNX."""
-    has_own_ops = any(op.name.startswith("xrw.") for op in module.walk())
-    names = ["legalize-onnx"] * (not is_from_onnx) + ["lower-xrw"] * has_own_ops
-    for name in names:
-        run_pass(context, PASSES[name]()(), module)

@@ -5,15 +5,14 @@ from xdsl.universe import Universe
 from xdsl.utils.frontend import Frontend
 from xdsl.utils.target import Target
 
-from xrewrite.pipeline import PASSES
+from xrewrite.registry import PASSES, onnx_dialect
 
 
 def _dialect() -> Dialect:
-    from xrewrite.dialects.onnx import ONNX
     from xrewrite.dialects.onnx.host_fixes import read_hexadecimal_floats
 
     read_hexadecimal_floats()
-    return ONNX
+    return onnx_dialect()
 
 
 def _xrw() -> Dialect:

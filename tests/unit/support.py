@@ -3,6 +3,7 @@
 import itertools
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -10,7 +11,8 @@ import onnxruntime
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
-from xrewrite.runtime import agreement
+from xrewrite.checking import agreement
+from xrewrite.rewrites.attention import lowering
 from xrewrite.tools import opt
 
 TESTS = Path(__file__).parent.parent
@@ -129,6 +131,14 @@ def assert_same_on(before, after, feed, tolerance=1e-4, may_fail=False):
                 continue
             raise
         assert_close(expected, found, tolerance)
+
+
+def only_forms(forms):
+    """Of those that the target wants, attention may take only these."""
+    names, wanted = {form.name for form in forms}, lowering.candidates
+    return mock.patch.object(
+        lowering, "candidates", lambda editor: [f for f in wanted(editor) if f.name in names]
+    )
 
 
 def normal(*shape):

@@ -8,7 +8,7 @@ from xdsl.transforms.dead_code_elimination import DeadCodeElimination
 
 import xrewrite
 from xrewrite.extending import ops, rule
-from xrewrite.pipeline import PASSES
+from xrewrite.registry import PASSES
 
 TEXT = """g (float[N,2] x) => (float[N,2] y) <float[2,2] w = {1, 2, 3, 4}, float s = {2}> {
     p = MatMul(x, w)

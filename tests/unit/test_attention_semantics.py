@@ -4,10 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
-from support import op_types, session
+from support import only_forms, op_types, session
 
 import xrewrite
-from xrewrite.rewrites.attention import lowering
+from xrewrite.targets.onnxruntime.attention import CPU_FORMS
 
 torch = pytest.importorskip("torch")
 
@@ -119,17 +119,19 @@ def test_random_dropout(tmp_path, dropout):
 
 
 @pytest.mark.parametrize("rows", ["zero", "nan", "mean", "guarded"])
-@pytest.mark.parametrize("form", lowering._FORMS, ids=lambda form: form.name)
-def test_each_form(tmp_path, monkeypatch, form, rows):
+@pytest.mark.parametrize("form", CPU_FORMS, ids=lambda form: form.name)
+def test_each_form(tmp_path, form, rows):
     """Where a form doesn't apply, plain ops take its place."""
-    monkeypatch.setattr(lowering, "_FORMS", [form])
     used = set()
     masks = ["boolean"] if rows == "mean" else MASKS
     for mask, groups, causal, keys in itertools.product(masks, (4, 2), (0, 1), (3, 5)):
         arrays = operands(groups, keys, mask=mask)
         attributes = {"is_causal": causal, "enable_gqa": int(groups != 4)}
         attributes["masked_rows"] = f'"{rows}"'
-        model = attention_model(tmp_path, arrays, attributes, 1, "lower-xrw", runtime="onnxruntime")
+        with only_forms([form]):
+            model = attention_model(
+                tmp_path, arrays, attributes, 1, "lower-xrw", runtime="onnxruntime"
+            )
         used.update(op_types(model))
         expected, weights = in_pytorch(*arrays, None, causal, None)
         means = arrays[2].mean(2, keepdims=True).repeat(4 // groups, 1)

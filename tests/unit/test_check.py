@@ -5,8 +5,8 @@ import onnx
 import pytest
 from support import HAZARDS, TESTS, parse
 
+from xrewrite.checking import agreement
 from xrewrite.dialects.onnx.tensors import Scaled, Tensor
-from xrewrite.runtime import agreement
 
 EXAMPLE = TESTS.parent / "examples" / "attention.mlir"
 

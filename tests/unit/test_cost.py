@@ -13,8 +13,8 @@ import onnx
 import pytest
 from support import parse
 
+from xrewrite.checking import kernel_timings
 from xrewrite.costmodel.hardware import load_hardware
-from xrewrite.runtime import kernel_timings
 from xrewrite.tools import cost
 from xrewrite.tools.cost import calibrate
 

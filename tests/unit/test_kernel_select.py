@@ -34,7 +34,7 @@ def test_convolution_in_two_dimensions(attributes):
 
 @pytest.mark.parametrize(("window", "pads"), [(4, [0, 0]), (8, [2, 2]), (12, [8, 0])])
 def test_transposed_convolution(window, pads, monkeypatch):
-    monkeypatch.setattr("xrewrite.rewrites.profit.pays", lambda *_: True)
+    monkeypatch.setattr("xrewrite.rewrites.engine.trials.pays", lambda *_: True)
     text = f"""g (float[N,128,L] x) => (float[N,16,M] y) {{
         y = ConvTranspose<strides = [4], pads = {pads}>(x, w, b)
     }}"""

@@ -6,7 +6,7 @@ import onnx
 import pytest
 from support import TESTS, assert_equivalent, assert_same_values, parse, rewrite
 
-from xrewrite.pipeline import all_rules
+from xrewrite.registry import all_rules
 
 FOLDER = TESTS / "filecheck" / "rewrites"
 

@@ -9,9 +9,9 @@ import xrewrite
 from xrewrite.analysis.facts import Facts
 from xrewrite.analysis.namesakes import CHECK_NAME
 from xrewrite.dialects.onnx.graphs import main_graph
-from xrewrite.rewrites.rules import RuleSet, rule
-from xrewrite.rewrites.settings import Settings
-from xrewrite.rewrites.ties import run_with_ties
+from xrewrite.rewrites.engine.rules import RuleSet, rule
+from xrewrite.rewrites.engine.state import PassState
+from xrewrite.rewrites.engine.ties import run_with_ties
 
 CONSTANTS = "<int64 i0 = {0}, int64 i1 = {1}, int64[1] v0 = {0}, int64[1] v1 = {1}>"
 GRAPHS = {
@@ -159,7 +159,7 @@ def test_a_check_stays_when_the_rewrites_leave_its_input_unread():
     model = parse("""g (float[N] x, float[N] like) => (float[] y) {
         n = Abs(like) s = Shape(n) e = Expand(x, s) y = Neg(e)
     }""")
-    run_with_ties(RuleSet([needless_expand]), module := xrewrite.load(model), Settings())
+    run_with_ties(RuleSet([needless_expand]), PassState(module := xrewrite.load(model)))
     after = rewrite(xrewrite.to_proto(module), "-O")
     assert "Expand" not in op_types(after)
     assert_same_on(model, after, {"x": normal(3), "like": normal(3)})

@@ -13,11 +13,9 @@ from support import assert_close, feeds, rewrite, session
 
 from xrewrite.analysis.facts import Facts
 from xrewrite.analysis.opsets import highest_opset
-from xrewrite.analysis.opsets.meaning import CHANGES
-from xrewrite.dialects.onnx import catalog
-from xrewrite.dialects.onnx.attributes import from_python
-from xrewrite.dialects.onnx.base import KNOWN_OPSETS
+from xrewrite.dialects.onnx.history import CHANGES, KNOWN_OPSETS, first_opset_of
 from xrewrite.formats import loading
+from xrewrite.targets.onnxruntime import OnnxRuntime
 
 
 class Case(NamedTuple):
@@ -295,7 +293,8 @@ def assert_raises_to(model, opsets):
 
 
 def highest(model):
-    return highest_opset(loading.deserialize(model.SerializeToString(), Path()).module, Facts())
+    module = loading.deserialize(model.SerializeToString(), Path()).module
+    return highest_opset(module, 23, Facts(), OnnxRuntime().obstacles)
 
 
 @pytest.mark.parametrize("name", RESPELLED)
@@ -364,7 +363,7 @@ def histories():
 
 def test_first_opsets():
     for name, (first, *_) in histories().items():
-        assert catalog.first_opset(catalog.BY_OP_TYPE[name]()) == first.since_version, name
+        assert first_opset_of(name) == first.since_version, name
 
 
 @pytest.mark.parametrize(
@@ -377,8 +376,7 @@ def test_first_opsets():
     ],
 )
 def test_first_opset_of_an_attribute(op_type, key, opset):
-    op = catalog.BY_OP_TYPE[op_type](properties={key: from_python(0)})
-    assert catalog.first_opset(op) == opset
+    assert first_opset_of(op_type, [key]) == opset
 
 
 NEUTRAL_ATTRIBUTES = """allowzero alpha antialias axes axis batch_dims beta block_size ceil_mode

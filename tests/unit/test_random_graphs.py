@@ -10,12 +10,13 @@ from generating import model_from, random_model, recipes
 from hypothesis import HealthCheck, given, settings
 from onnx.printer import to_text
 from onnx.reference import ReferenceEvaluator
-from support import feeds, op_types, rewrite, session
+from support import feeds, only_forms, op_types, rewrite, session
 
 import xrewrite
-from xrewrite.rewrites import profit
-from xrewrite.rewrites.attention import lowering
-from xrewrite.runtime.check import Baseline
+from xrewrite.checking.baseline import Baseline
+from xrewrite.rewrites.engine import trials
+from xrewrite.targets.onnxruntime import OnnxRuntime
+from xrewrite.targets.onnxruntime.attention import CPU_FORMS
 
 PASSES = (
     *("simplify", "scale-fold", "slice-hoist", "concat-fuse", "concat-fuse{policy=strict}"),
@@ -75,7 +76,9 @@ def assert_agrees(model, after, expected_runs):
         onnx.checker.check_model(after, full_check=True)
         for feed, _ in expected_runs:
             if not joins_misfits(model, feed):
-                differences = Baseline(xrewrite.load(model), feed).compare(xrewrite.load(after))
+                differences = Baseline(xrewrite.load(model), OnnxRuntime(), feed).compare(
+                    xrewrite.load(after)
+                )
                 assert all(difference.agrees for difference in differences), differences
 
 
@@ -86,8 +89,8 @@ def check_recipe(recipe):
     if chance.random() < 0.3:
         passes.insert(passes.index("attention-fuse") + 1, "attention-decompose")
     # On tensors this small few rewrites pay, and one form of attention would always win.
-    eager = mock.patch.object(profit, "pays", chance.choice([profit.pays, lambda *_: True]))
-    with eager, mock.patch.object(lowering, "_FORMS", chance.sample(lowering._FORMS, 3)):
+    eager = mock.patch.object(trials, "pays", chance.choice([trials.pays, lambda *_: True]))
+    with eager, only_forms(chance.sample(CPU_FORMS, 3)):
         for pipeline in (passes, "optimize"):
             runtime = chance.choice(["portable", "onnxruntime"])
             hardware = chance.choice(["cpu", "cpu", "h100-sxm"])

@@ -7,14 +7,24 @@ import numpy as np
 import onnx
 import pytest
 from generating import random_model
-from support import assert_same_on, feeds, normal, op_types, parse, rewrite, session, with_arrays
+from support import (
+    assert_same_on,
+    feeds,
+    normal,
+    only_forms,
+    op_types,
+    parse,
+    rewrite,
+    session,
+    with_arrays,
+)
 
 import xrewrite
 from xrewrite.analysis.facts import Facts
 from xrewrite.analysis.ranges import Ranges
 from xrewrite.dialects.onnx.graphs import main_graph
-from xrewrite.rewrites import profit
-from xrewrite.rewrites.attention import lowering
+from xrewrite.rewrites.engine import trials
+from xrewrite.targets.onnxruntime.attention import CPU_FORMS
 
 EXTREMES = np.array([0, 1e-30, 1e19, -1e19, 3e38, -3e38, np.inf, -np.inf, np.nan], np.float32)
 
@@ -148,14 +158,14 @@ def troubled_feeds():
 @pytest.mark.parametrize("mask", MASKS)
 @pytest.mark.parametrize("source", SOURCES)
 def test_attention_keeps_its_meaning_in_each_form(source, mask, guard):
-    for values, forms in itertools.product(("x", "own"), (lowering._FORMS, None)):
+    for values, forms in itertools.product(("x", "own"), (CPU_FORMS, None)):
         model = attention(source, mask, guard, values)
         for form in forms or [None]:
             if form and (form.groups_queries or form.name.startswith("Group")):
                 continue
-            with mock.patch.object(lowering, "_FORMS", [form] if form else lowering._FORMS):
+            with only_forms([form] if form else CPU_FORMS):
                 passes = "raise-opset{to=23},attention-fuse,lower-xrw" if form else "optimize"
-                with mock.patch.object(profit, "pays", lambda *_: True):
+                with mock.patch.object(trials, "pays", lambda *_: True):
                     after = xrewrite.optimize(model, passes, runtime="onnxruntime")
             before, runner = session(model), session(after)
             for feed in troubled_feeds():
@@ -192,10 +202,10 @@ def test_a_kernel_gets_operands_that_are_scaled_already():
         <float c = {0.125}> { a = Mul(q, c) b = Mul(k, c) s = MatMul(a, b) p = Softmax(s)
         y = MatMul(p, q) }""")
     feed = {"q": normal(1, 4, 256, 32) * 5e18, "k": normal(1, 4, 32, 256) * 5e18}
-    kernel = [form for form in lowering._FORMS if form.name == "Attention by head"]
+    kernel = [form for form in CPU_FORMS if form.name == "Attention by head"]
     with (
-        mock.patch.object(lowering, "_FORMS", kernel),
-        mock.patch.object(profit, "pays", lambda *_: True),
+        only_forms(kernel),
+        mock.patch.object(trials, "pays", lambda *_: True),
     ):
         after = rewrite(model, "--attention-fuse=only-if-faster=true", "--opset", "23")
     assert "Attention" in op_types(after)

@@ -75,7 +75,7 @@ REFUSED = [
     (f"{OPT} -o {'n' * 300}.onnx", "too long"),
     (f"opt {'n' * 300}.onnx", "too long"),
     ("opt m.onnx -p mlir-opt{executable=absent}", "mlir-opt failed: absent is not available"),
-    ("cost m.onnx --measure --threads 99999999999", "at most 1024"),
+    ("cost m.onnx --measure --threads 99999999999", "expected 1 to 1024"),
     ("opt m.onnx --dim bacth=2", "no dimension 'bacth'; did you mean 'batch'?"),
     ("opt m.onnx --fix-dim BATCH=2", "did you mean 'batch'?"),
     ("cost m.onnx --dim q=2", "no dimension 'q' (there are: rows, batch)"),

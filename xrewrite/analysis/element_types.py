@@ -47,10 +47,8 @@ def _microsoft(names: str) -> str:
 
 _rule(families.Tensorial, _same)
 _rule(families.ShapeQuery, _gives(INT64))
-_rule(
-    "Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual OptionalHasElement RegexFullMatch",
-    _gives(BOOL),
-)
+_rule(families.Predicate, _gives(BOOL))
+_rule("OptionalHasElement RegexFullMatch", _gives(BOOL))
 _rule("ArgMax ArgMin NonMaxSuppression NonZero SequenceLength", _gives(INT64))
 _rule("ConvInteger MatMulInteger", _gives(INT32))
 _rule("Cast", lambda op, inputs: [op.to])

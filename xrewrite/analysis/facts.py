@@ -129,7 +129,7 @@ class Facts:
         self._positive, self._equal = supposed._positive, supposed._equal
         self._axes, self._malformed = supposed._axes, supposed._malformed
 
-    def settle(self, module: Operation) -> None:
+    def converge(self, module: Operation) -> None:
         """Learn all that there is to learn about the named dimensions."""
         telling = [op for op in all_ops(module) if isinstance(op, _TELLING)]
         # Most is learned in the first layer, which is cheap to go through again.

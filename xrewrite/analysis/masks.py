@@ -48,7 +48,7 @@ def possible_values(value: SSAValue, facts: Facts, depth: int = 0) -> set[float]
                 return None
             numbers = [function(a, b) for a, b in itertools.product(*sets)]
         else:
-            numbers = [*itertools.chain(*sets), *[0.0] * (op.op_type == "Trilu")]
+            numbers = list(itertools.chain(*sets, [0.0] if op.op_type == "Trilu" else []))
         return set(np.array(numbers).astype(element.dtype).astype(float).tolist()) if sets else None
 
 

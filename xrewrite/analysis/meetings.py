@@ -17,11 +17,11 @@ from xrewrite.dialects.onnx import families, ops
 def with_combined_namesakes(block: Block, facts: Facts) -> tuple[set[tuple[Axis, Axis]], Facts]:
     """The input axes of one name that each run combines, and the facts if those were equal."""
     pairs, function = set[tuple[Axis, Axis]](), cast(Operation, block.parent_op())
-    facts.settle(function)
+    facts.converge(function)
     while more := _combined_namesakes(block, facts) - pairs:  # one pair may uncover the next
         pairs |= more
         facts = facts.supposing(block, more)
-        facts.settle(function)
+        facts.converge(function)
     return pairs, facts
 
 

@@ -39,6 +39,22 @@ def group_members(root: Operation, facts: Facts) -> dict[object, bool]:
     return members
 
 
+def is_at_a_boundary(op: Operation) -> bool:
+    """Whether `op` quantizes, dequantizes, or reads what was dequantized.
+
+    A runtime looks for such ops side by side, also where they form no whole group.
+    """
+    if isinstance(op, families.ShapeQuery):
+        return False
+    sources = (type(value.owner) for value in op.operands)
+    return isinstance(op, ops.Quantization) or ops.DequantizeLinearOp in sources
+
+
+def ends_a_pair(op: object) -> bool:
+    """A DequantizeLinear must keep the scale of its QuantizeLinear."""
+    return type(op) is ops.DequantizeLinearOp and type(op.x.owner) is ops.QuantizeLinearOp
+
+
 def _group(layer: families.Tensorial, facts: Facts) -> tuple[list[Operation], bool]:
     chains = [_from_dequantize(value, facts) for value in layer.inputs if value]
     if not chains[0]:

@@ -26,15 +26,13 @@ _STEPPED = OpTable[Callable[[Any], Sequence[SSAValue]]]()
 """The operands in which an op's result jumps."""
 
 
-_COUNTING = (
-    *("ArgMax", "ArgMin", "Ceil", "Floor", "Hardmax", "NonZero", "Round", "Sign"),
-    *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
-)
+_COUNTING = ("ArgMax", "ArgMin", "Ceil", "Floor", "Hardmax", "NonZero", "Round", "Sign")
 """The steps that give whole numbers, whatever they read."""
 
 
 @_STEPPED.register(
     *_COUNTING,
+    families.Comparison,
     *("Mod", "OneHot", "QuantizeLinear", "Range", "Shrink", "ThresholdedRelu", "TopK", "Unique"),
 )
 def _every_operand(op: OnnxOp) -> Sequence[SSAValue]:
@@ -83,7 +81,7 @@ def _origin_of_constant(tensor: Tensor | None) -> _Origin:
 def _counted_results(op: Operation) -> Sequence[SSAValue]:
     op_type = getattr(op, "op_type", "")
     is_cast = isinstance(op, ops.CastOp | ops.CastLikeOp) and _stepped_operands(op)
-    if isinstance(op, families.ShapeQuery) or op_type in _COUNTING or is_cast:
+    if isinstance(op, families.ShapeQuery | families.Comparison) or op_type in _COUNTING or is_cast:
         return op.results
     return op.results[1:] if op_type in ("MaxPool", "TopK") else ()
 
@@ -162,8 +160,7 @@ class BeforeSteps:
         bodies = [block for region in owner.regions for block in region.blocks]
         if isinstance(owner, CustomOp):
             bodies += (function.body.blocks[0] for function in self._functions.get(owner.key, ()))
-        selects = getattr(owner, "op_type", "") in _NEVER_ROUNDED
-        copies = bodies or selects or isinstance(owner, families.Movement)
+        copies = bodies or (isinstance(owner, families.Tensorial) and owner.rounding == "never")
         if isinstance(owner, families.ShapeQuery) or (value in self._learned and not copies):
             return ()
         return [*owner.operands, *(result for body in bodies for result in yielded(body))]
@@ -184,17 +181,10 @@ def _key_of(function: FuncOp) -> str:
     return f"{domain or 'ai.onnx'}.{name}"
 
 
-_CORRECTLY_ROUNDED = ("Add", "Cast", "Div", "Mod", "Mul", "Range", "Reciprocal", "Sqrt", "Sub")
-_NEVER_ROUNDED = (
-    *("Abs", "Ceil", "Clip", "ConstantOfShape", "Floor", "Max", "Min", "Neg", "ReduceMax"),
-    *("ReduceMin", "Relu", "Round", "Sign", "Where"),
-)
-_EXACT_IF_WHOLE = ("CumSum", "MatMul", "Pow", "ReduceProd", "ReduceSum", "Sum")
-
-
 def rounds_alike(op: OnnxOp, inputs: Sequence[Array | None], result: Array) -> bool:
     """Whether every runtime gets just the float `result` that `evaluate` has."""
-    if isinstance(op, families.Movement) or op.op_type in _NEVER_ROUNDED:
+    rounding = op.rounding if isinstance(op, families.Tensorial) else "open"
+    if rounding == "never":
         return True
     arrays = [array for array in inputs if array is not None]
     if isinstance(op, ops.PowOp) and (arrays[1] == 0.5).all():
@@ -202,8 +192,8 @@ def rounds_alike(op: OnnxOp, inputs: Sequence[Array | None], result: Array) -> b
     # Sums of whole numbers are exact in any order, as long as they are far from too large.
     limit = 2**8 if result.itemsize < 4 else 2**20
     is_exact = all(_is_whole(a) and abs(a).sum(dtype=float) <= limit for a in (*arrays, result))
-    if op.op_type not in _CORRECTLY_ROUNDED:
-        return is_exact and op.op_type in _EXACT_IF_WHOLE
+    if rounding != "correct":
+        return is_exact and rounding == "exact if whole"
     # Runtimes compute halves in float32, and may turn x * (1 / y) into x / y.
     is_reciprocal = isinstance(op, ops.DivOp) and (arrays[0] == 1).all()
     if result.itemsize < 4 or is_reciprocal:

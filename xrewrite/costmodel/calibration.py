@@ -2,11 +2,12 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import least_squares
 
 from xrewrite.costmodel.hardware import RANGES, Hardware, kernel_keys
 from xrewrite.costmodel.predictor import predict
@@ -22,7 +23,7 @@ _PULL = 0.03
 _RESOLUTION = 1e-9
 """In seconds. It keeps the logarithm finite for a kernel that takes no time."""
 _SAMPLES_PER_WIDTH = 30
-_MAX_STEPS = 30
+_MAX_STEPS = 60
 _NUDGE = 1e-3
 
 _SCALES = {
@@ -73,48 +74,31 @@ def fit(samples: Sequence[Sample], start: Hardware) -> Hardware:
         hardware = _assigned(start, parameters, (np.sinh(point) * scales).tolist())
         return _log([predict(works[i], hardware).seconds for i in places]) - measured[places]
 
-    reaches = [by_table.get(p.table or "", everywhere) for p in parameters]
-    best = _minimize(errors, everywhere, reaches, origin, low, high)
+    def residuals(point: Array) -> Array:
+        return np.concatenate([errors(point, everywhere), _NOISE * (point - origin)])
+
+    def slopes(point: Array) -> Array:
+        """A parameter of one table moves only the errors of that table's samples."""
+        now, found = errors(point, everywhere), np.zeros((len(works), len(point)))
+        for index, nudge in enumerate(np.eye(len(point)) * _NUDGE):
+            places = by_table.get(parameters[index].table or "", everywhere)
+            found[places, index] = (errors(point + nudge, places) - now[places]) / _NUDGE
+        return np.vstack([found, _NOISE * np.eye(len(point))])
+
+    weights = np.concatenate([np.ones(len(works)), np.full(len(origin), _PULL / _NOISE)])
+
+    def soft_l1(squares: Array) -> Array:
+        """With its first two derivatives. scipy's own has no weights."""
+        root = np.sqrt(1 + squares)
+        return weights * np.array([2 * (root - 1), 1 / root, -0.5 / root**3])
+
+    solve: Any = least_squares  # which has no annotations
+    best = solve(
+        residuals, origin, slopes, (low, high), loss=soft_l1, f_scale=_NOISE, max_nfev=_MAX_STEPS
+    ).x
     best = np.where(best - low < 0.02, low, best)  # an overhead this small only clutters the file
     values = [float(f"{value:.4g}") for value in np.sinh(best) * scales]
     return replace(_assigned(start, parameters, values), measured=True)
-
-
-def _minimize(
-    errors: Callable[[Array, Array], Array],
-    everywhere: Array,
-    reaches: list[Array],
-    origin: Array,
-    low: Array,
-    high: Array,
-) -> Array:
-    """Levenberg-Marquardt on a soft L1 loss. Each coordinate moves only the errors it reaches."""
-
-    def loss(point: Array) -> float:
-        pull = _PULL * np.hypot(point - origin, 1).sum()
-        return np.hypot(errors(point, everywhere), _NOISE).sum() + pull
-
-    point, least, damping = origin, loss(origin), 1.0
-    for _ in range(_MAX_STEPS):
-        now = errors(point, everywhere)
-        slopes = np.zeros((len(point), len(now)))
-        for slope, nudge, places in zip(slopes, np.eye(len(point)) * _NUDGE, reaches):
-            slope[places] = (errors(point + nudge, places) - now[places]) / _NUDGE
-        weighted, pulls = slopes / np.hypot(now, _NOISE), _PULL / np.hypot(point - origin, 1)
-        gradient = weighted @ now + pulls * (point - origin)
-        free = np.where(gradient > 0, point > low, point < high)
-        curvature = weighted[free] @ slopes[free].T
-        while damping < 1e6:
-            step = np.zeros_like(point)
-            step[free] = np.linalg.solve(curvature + np.diag(pulls[free] + damping), gradient[free])
-            trial = np.clip(point - step.clip(-1, 1), low, high)
-            if (reached := loss(trial)) < least:
-                point, least, damping = trial, reached, damping / 4
-                break
-            damping *= 8
-        else:
-            break
-    return point
 
 
 def held_out_seconds(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from xrewrite.costmodel.hardware import Hardware
-from xrewrite.costmodel.predictor import predict
+from xrewrite.costmodel.machine import Machine
 from xrewrite.costmodel.work import Work
 
 
@@ -24,9 +24,9 @@ class Cost(NamedTuple):
     dtype: str | None = None
 
     @staticmethod
-    def of(name: str, op: str, work: Work[int], hardware: Hardware) -> "Cost":
+    def of(name: str, op: str, work: Work[int], machine: Machine) -> "Cost":
         counts = work.flops, work.matrix_flops, work.bytes
-        return Cost(name, op, *counts, *predict(work, hardware), dtype=work.dtype)
+        return Cost(name, op, *counts, *machine.predict(work), dtype=work.dtype)
 
 
 class Unknown(NamedTuple):
@@ -82,6 +82,7 @@ class Estimate:
     """More totals, such as `parameters`. Names end in their unit."""
     formulas: dict[str, str] = field(default_factory=dict)
     """Totals as expressions in the symbolic dimensions."""
+    threads: int = 1
 
     measured: Spread | None = None
     """Seconds for a run of the whole model."""

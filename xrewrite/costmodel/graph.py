@@ -9,48 +9,42 @@ from itertools import accumulate
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from xrewrite import extensions
 from xrewrite.analysis import dims
 from xrewrite.analysis.dims import Dim
 from xrewrite.analysis.facts import Facts
+from xrewrite.costmodel.bindings import Bindings
 from xrewrite.costmodel.comparing import has_cold_weights
 from xrewrite.costmodel.counting import WORK_RULES, weight_bytes, work_of
 from xrewrite.costmodel.estimate import Cost, Estimate, Unknown
-from xrewrite.costmodel.hardware import Hardware
-from xrewrite.costmodel.predictor import predict
-from xrewrite.costmodel.runtime_fusion import fused_kernels, strided_views
-from xrewrite.costmodel.sizes import Sizes
+from xrewrite.costmodel.machine import Machine
+from xrewrite.costmodel.runtime_fusion import fused_kernels
 from xrewrite.costmodel.work import Work, evaluated
 from xrewrite.dialects.onnx import families, graphs
 from xrewrite.dialects.onnx.attributes import to_python
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import INT64
-from xrewrite.dialects.onnx.structure import ConstantOp, CustomOp, IfOp, LoopOp, ScanOp
+from xrewrite.dialects.onnx.structure import ConstantOp, IfOp, LoopOp, ScanOp
 from xrewrite.dialects.onnx.tensors import Tensor
 
 
 class GraphCost:
-    def __init__(self, module: ModuleOp, hardware: Hardware) -> None:
-        self.module, self.hardware = module, hardware
+    def __init__(self, module: ModuleOp, machine: Machine) -> None:
+        self.module, self.machine, self.hardware = module, machine, machine.hardware
         self.body = graphs.main_graph(module).body.blocks[0]
-        if any(type(op) is CustomOp for op in self.body.walk()):
-            extensions.installed()
         self.facts = Facts(by_name=True)
-        self.facts.settle(module)
+        self.facts.converge(module)
         self.works = {op: work_of(op, self.facts) for op in self.body.walk() if graphs.is_node(op)}
-        self.kernels = fused_kernels(self.body, self.facts) if hardware.runtime_fuses else {}
-        for op in self.works if hardware.strided_views else ():
-            self.kernels |= dict.fromkeys(strided_views(op))
+        self.kernels = fused_kernels(self.body, self.facts, machine.behavior)
         stored = (op.tensor for op in self.body.walk() if isinstance(op, ConstantOp))
         defaults = (
             to_python(i.default) for i in graphs.signature_of(self.body).inputs if i.default
         )
         self.weights = [t for t in (*stored, *defaults) if isinstance(t, Tensor)]
-        self._is_cold = has_cold_weights(module, hardware)
+        self._is_cold = has_cold_weights(module, self.hardware)
 
     def estimate(self, source: str, given: Mapping[str, int]) -> Estimate:
-        sizes = Sizes(self.module, self.facts, given)
-        estimate = Estimate(source, self.hardware)
+        sizes = Bindings(self.module, self.facts, given)
+        estimate = Estimate(source, self.hardware, threads=self.machine.threads)
         for item in self._costs(self.body, sizes):
             if isinstance(item, Cost):
                 estimate.ops.append(item)
@@ -69,7 +63,7 @@ class GraphCost:
                 estimate.formulas |= _formula(field, (getattr(w, field) for w in works), sizes)
         return estimate
 
-    def _costs(self, block: Block, sizes: Sizes) -> Iterator[Cost | Unknown]:
+    def _costs(self, block: Block, sizes: Bindings) -> Iterator[Cost | Unknown]:
         for op in filter(self.works.__contains__, block.ops):
             key = op.key if isinstance(op, OnnxOp) else op.name
             name = _name(op) if isinstance(op, OnnxOp) else ""
@@ -83,17 +77,17 @@ class GraphCost:
             else:
                 yield Unknown(name, key, _why_unknown(op))
 
-    def _cost(self, op: Operation, name: str, key: str, work: Work[Dim], sizes: Sizes) -> Cost:
+    def _cost(self, op: Operation, name: str, key: str, work: Work[Dim], sizes: Bindings) -> Cost:
         cold_bytes = weight_bytes(op, work, self.facts) if self._is_cold else 0
         counts = evaluated(work, sizes)._replace(cold_bytes=cold_bytes)
-        cost = Cost.of(name, key, counts, self.hardware)
+        cost = Cost.of(name, key, counts, self.machine)
         if (kernel := self.kernels.get(op, work)) is None:
             return cost._replace(seconds=0.0, bound="fused")
         if kernel is not work:
-            cost = cost._replace(**predict(evaluated(kernel, sizes), self.hardware)._asdict())
+            cost = cost._replace(**self.machine.predict(evaluated(kernel, sizes))._asdict())
         return cost
 
-    def _branch(self, op: IfOp, sizes: Sizes) -> list[Cost | Unknown]:
+    def _branch(self, op: IfOp, sizes: Bindings) -> list[Cost | Unknown]:
         """The branch that is taken, or else the slower one."""
         branches = [list(self._costs(region.block, sizes)) for region in op.regions]
         match self.facts[op.condition].entries:
@@ -115,7 +109,7 @@ class GraphCost:
             return shape[(op.scan_input_axes or (0,))[-1] % len(shape)]
         return None
 
-    def _peak_activations(self, sizes: Sizes) -> int:
+    def _peak_activations(self, sizes: Bindings) -> int:
         """With nodes run in order, each buffer freed after its last use, and views sharing one."""
         buffers: dict[SSAValue, SSAValue] = {value: value for value in self.body.args}
         first_use = dict.fromkeys(self.body.args, 0)
@@ -155,7 +149,7 @@ def _why_unknown(op: Operation) -> str:
     return "its shapes are not known" if WORK_RULES.get(op) else "there is no rule for this op"
 
 
-def _formula(field: str, terms: Iterable[Dim], sizes: Sizes) -> dict[str, str]:
+def _formula(field: str, terms: Iterable[Dim], sizes: Bindings) -> dict[str, str]:
     """Nothing where the sum is too long to be of use."""
     try:
         total = dims.total(term * count for term, count in Counter(terms).items())

@@ -1,6 +1,7 @@
 """Hardware profiles: a machine's peaks, and how near each kind of kernel comes to them."""
 
 import os
+import re
 import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -8,13 +9,14 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from xrewrite import extensions
+from xrewrite import entry_points
 from xrewrite.atomic import replacing
 from xrewrite.costmodel.work import Kind
 from xrewrite.errors import ModelError, UsageError, located
 
-FORMAT = 1
-SHIPPED = ("cpu", "h100-sxm", "h200", "a100", "rtx-3080ti", "mi300x", "ascend-910b")
+FORMAT = 2
+DEVICES = ("cpu", "gpu")
+SHIPPED = ("cpu", "cpu-openvino", "h100-sxm", "h200", "a100", "rtx-3080ti", "mi300x", "ascend-910b")
 _PROFILES = Path(__file__).with_name("profiles")
 
 BITS = {
@@ -96,10 +98,12 @@ class Hardware:
     measured: bool = False
     fit_peaks: bool = False
     """Whether calibration finds peaks, bandwidth and cache size, as no data sheet gives them."""
-    runtime_fuses: bool = False
-    """Whether the runtime that was timed fuses activations and norms by itself."""
-    strided_views: bool = False
-    """Whether a Concat of nothing but slices reads them in place, so that they run no kernels."""
+    device: str = "cpu"
+    """`gpu` stands for any accelerator."""
+    timed_in: tuple[str, ...] = ()
+    """The runtimes that the kernels' times are from."""
+    threads: int = _between(1, 1024, 1)
+    """How many a CPU's kernels were timed on."""
     sources: tuple[str, ...] = ()
     kernels: Mapping[str, Kernel] = field(default_factory=dict[str, Kernel])
     """By kind, as "matrix", or by kind and width of the element type, as "matrix-32bit"."""
@@ -163,8 +167,8 @@ _BORROWED = (
     "cache_speedup",
     "cache_usable",
     "cache_sharpness",
-    "runtime_fuses",
-    "strided_views",
+    "device",
+    "timed_in",
 )
 
 
@@ -173,7 +177,7 @@ def profile_path(name_or_path: str) -> Path:
     path = _PROFILES / f"{name_or_path}.toml" if name_or_path in SHIPPED else Path(name_or_path)
     if path.suffix or len(path.parts) > 1 or os.path.isfile(path):
         return path
-    if name_or_path not in (added := extensions.profiles()):
+    if name_or_path not in (added := entry_points.profiles()):
         names = ", ".join([*SHIPPED, *added])
         raise UsageError(f"unknown hardware {name_or_path!r}: give a TOML file or one of {names}")
     return added[name_or_path]
@@ -211,8 +215,9 @@ def _parse(document: dict[str, Any]) -> Hardware:
     version = document.pop("format", None)
     if type(version) is int and version > FORMAT:
         raise ModelError(f"format: {version} needs a newer xrewrite; this one reads {FORMAT}")
-    if type(version) is not int or version != FORMAT:
+    if type(version) is not int or version < 1:
         raise ModelError(f"format: expected the line `format = {FORMAT}`")
+    quirks = {key: document.pop(key) for key in _QUIRKS if key in document and version == 1}
     _table(document, "", ["borrows", *(each.name for each in fields(Hardware))])
 
     base = Hardware("", {})
@@ -231,7 +236,30 @@ def _parse(document: dict[str, Any]) -> Hardware:
         raise ModelError("bandwidth_gb_per_s: missing")
     if "float32" not in hardware.vector_tflops:
         raise ModelError("vector_tflops.float32: missing")
-    return hardware
+    if hardware.device not in DEVICES:
+        raise ModelError(f"device: expected {' or '.join(DEVICES)}, not {hardware.device!r}")
+    return _migrated(hardware, quirks) if version == 1 else hardware
+
+
+_QUIRKS = {"runtime_fuses": "onnxruntime", "strided_views": "pytorch"}
+"""Format 1 had a key for the behavior of each runtime that kernels were then timed in."""
+
+
+def _migrated(hardware: Hardware, quirks: dict[str, Any]) -> Hardware:
+    """Format 1 names its threads only among its sources, and its device not at all."""
+    for key, value in quirks.items():
+        if type(value) is not bool:
+            raise ModelError(f"{key}: expected true or false, not {value!r}")
+    names = (name for key, name in _QUIRKS.items() if quirks.get(key, name in hardware.timed_in))
+    fitted = re.search(r"\((\w+), ([1-9]\d{0,2}) threads?,", " ".join(hardware.sources))
+    has_many_units = hardware.units > 1 and "float16" in hardware.matrix_tflops
+    is_gpu = has_many_units or (fitted is not None and not fitted[1].upper().startswith("CPU"))
+    return replace(
+        hardware,
+        timed_in=tuple(names),
+        device="gpu" if is_gpu else hardware.device,
+        threads=int(fitted[2]) if fitted else hardware.threads,
+    )
 
 
 def _peaks(table: Any, prefix: str) -> dict[str, float]:

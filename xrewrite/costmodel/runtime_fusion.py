@@ -1,4 +1,4 @@
-"""What a runtime such as onnxruntime does to a graph by itself before it runs it."""
+"""What a runtime of some `Behavior` does to a graph by itself before it runs it."""
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -6,6 +6,7 @@ from xrewrite.analysis import idioms
 from xrewrite.analysis.dims import Dim, product
 from xrewrite.analysis.facts import Facts
 from xrewrite.analysis.uses import only_reader
+from xrewrite.costmodel.behavior import Behavior
 from xrewrite.costmodel.counting import work_of
 from xrewrite.costmodel.counting.moving import reordering
 from xrewrite.costmodel.work import Kind, Work
@@ -18,32 +19,28 @@ Kernels = dict[Operation, Work[Dim] | None]
 
 TO_PLANES, TO_PIXELS = (0, 3, 1, 2), (0, 2, 3, 1)
 
-_EPILOGUES = {
-    "Conv": ("Add", "BatchNormalization", "Clip", "HardSigmoid", "LeakyRelu", "Relu", "Sigmoid"),
-    "Gemm": ("LeakyRelu", "Relu", "Sigmoid", "Tanh"),
-    "MatMulInteger": ("Add", "Cast", "Mul"),
-}
 
-
-def fused_kernels(block: Block, facts: Facts) -> Kernels:
+def fused_kernels(block: Block, facts: Facts, behavior: Behavior) -> Kernels:
     """The ops that run as another kernel than their own, or with None as no kernel at all."""
     kernels: Kernels = {}
     constants = set[SSAValue]()
     for op in block.walk():
-        if isinstance(op, ConstantOp) or _is_folded(op, constants, facts):
+        if isinstance(op, ConstantOp) or (behavior.simplifies and _is_folded(op, constants, facts)):
             constants.update(op.results)
             kernels[op] = None
-        elif idiom := idioms.idiom_at(op, facts):
+        elif (idiom := idioms.idiom_at(op, facts)) and idiom.name in behavior.idioms:
             kernels |= idiom_kernels(idiom, facts)
-        elif isinstance(op, OnnxOp) and op.key in _EPILOGUES and op.results:
+        elif isinstance(op, OnnxOp) and op.results and (absorbed := behavior.epilogues.get(op.key)):
             follower = only_reader(op.output, OnnxOp)
-            while follower and follower.key in _EPILOGUES[op.key] and follower not in kernels:
+            while follower and follower.key in absorbed and follower not in kernels:
                 kernels[follower] = None
                 follower = only_reader(follower.output, OnnxOp)
-        elif work := reordering_of(op, facts):
+        elif behavior.channel_block and (work := reordering_of(op, facts)):
             kernels[op] = work
-        elif _scales_a_product(op, facts) or _changes_nothing(op, facts):
+        elif behavior.simplifies and (_scales_a_product(op, facts) or _changes_nothing(op, facts)):
             kernels.setdefault(op, None)
+        elif behavior.strided_views:
+            kernels |= dict.fromkeys(strided_views(op))
     return kernels
 
 
@@ -60,7 +57,7 @@ def reordering_of(op: Operation, facts: Facts) -> Work[Dim] | None:
 
 
 def strided_views(concat: Operation) -> set[Operation]:
-    """The slices that a Concat reads in place, on hardware with `strided_views`."""
+    """The slices that a Concat reads in place, in a runtime with `strided_views`."""
     if not isinstance(concat, ops.ConcatOp):
         return set()
     pieces = {value.owner for value in concat.operands}

@@ -72,6 +72,8 @@ class Work(NamedTuple, Generic[N]):
     """The inputs of a Concat, or the outputs of a Split."""
     cold_bytes: N | int = 0
     """The part of `bytes` that can't be in the cache: the weights of a model too large for it."""
+    strips: N | int = 0
+    """The rows of pixels in the result of a 2-D convolution, over all its images."""
 
 
 def evaluated(work: Work[Dim], value: Callable[[Dim], int]) -> Work[int]:
@@ -91,4 +93,5 @@ def evaluated(work: Work[Dim], value: Callable[[Dim], int]) -> Work[int]:
         value(work.rows),
         work.tensors,
         value(work.cold_bytes),
+        work.strips and value(work.strips),
     )

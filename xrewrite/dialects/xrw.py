@@ -22,7 +22,7 @@ from xrewrite.dialects.onnx.families import ONE, Pointwise, Random
 from xrewrite.dialects.onnx.structure import ConstantOp, NoValueOp, YieldOp
 from xrewrite.dialects.onnx.types import split_tensor_type
 
-Sizes = tuple[int | None, ...]
+DeclaredShape = tuple[int | None, ...]
 
 
 class XrwOp(OnnxOp):
@@ -131,7 +131,9 @@ class AttentionOp(XrwOp, Random):
         if query is not None and key is not None and value is not None:
             self._verify_sizes(query, key, value, mask or ())
 
-    def _verify_sizes(self, query: Sizes, key: Sizes, value: Sizes, mask: Sizes) -> None:
+    def _verify_sizes(
+        self, query: DeclaredShape, key: DeclaredShape, value: DeclaredShape, mask: DeclaredShape
+    ) -> None:
         if min(map(len, (query, key, value))) < (least := 3 if self.enable_gqa else 2):
             raise VerifyException(f"query, key and value need at least {least} axes")
         for what, a, b in (

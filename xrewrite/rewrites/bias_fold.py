@@ -26,8 +26,9 @@ from xrewrite.dialects.onnx.elements import DOUBLE, FLOAT, Array
 from xrewrite.dialects.onnx.structure import ConstantOp
 from xrewrite.dialects.onnx.tensors import Tensor
 from xrewrite.rewrites.attention import heads
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.rules import Declined, Done, Outcome, RulePass, rule
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.passes import RulePass
+from xrewrite.rewrites.engine.rules import Declined, Done, Outcome, rule
 from xrewrite.rewrites.weights import harm_of_scaling
 
 _MAX_STEPS = 8
@@ -43,7 +44,7 @@ class Bias(NamedTuple):
 
 def _bias_of(value: SSAValue, editor: Editor) -> Bias | None:
     facts, op = editor.facts, producer(value, ops.AddOp)
-    if op is None or editor.settings.keeps(op) or facts.element(value) not in (FLOAT, DOUBLE):
+    if op is None or facts.element(value) not in (FLOAT, DOUBLE):
         return None
     for x, constant in orders(op):
         array = facts.array(constant)
@@ -67,12 +68,10 @@ def _remove(op: OnnxOp, x: SSAValue, ends: Collection[Operation], editor: Editor
 
 
 def _attention(op: ops.MatMulOp, editor: Editor) -> Attention | None:
-    """In float32 or more, and with no node to be kept, since values change on the way."""
     try:
-        found = attention_at(op, editor.facts)
+        return attention_at(op, editor.facts)
     except NotAttentionError:
         return None
-    return None if editor.settings.keep else found
 
 
 @rule(ops.MatMulOp, rounds=True)
@@ -194,10 +193,10 @@ def value_bias(op: ops.MatMulOp, editor: Editor) -> Outcome:
 def norm_parameters(op: ops.SqrtOp, editor: Editor) -> Outcome:
     """(norm(x) * g + b) @ w + c -> norm(x) @ (g * w) + (b @ w + c), if it is spelled out"""
     facts, norm = editor.facts, idiom_at(op, editor.facts)
-    gain = gain_of(norm, facts) if isinstance(norm, Norm) and not editor.settings.keep else None
+    gain = gain_of(norm, facts) if isinstance(norm, Norm) else None
     if not isinstance(norm, Norm) or gain is None or norm.output not in gain.operands:
         return None
-    if editor.settings.hardware.runtime_fuses or editor.settings.runtime == "onnxruntime":
+    if editor.state.costs.is_fused_anywhere(norm):
         return Declined("the runtime fuses a norm with its gain and bias")
     if (total := only_reader(gain.output, ops.AddOp)) and (bias := _bias_of(total.output, editor)):
         layers = [_layer(use.operation, total.output, editor) for use in readers(total.output)]

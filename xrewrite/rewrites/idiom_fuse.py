@@ -5,34 +5,38 @@ from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from xrewrite.analysis import dims
-from xrewrite.analysis.idioms import Gate, Norm, gain_of, idiom_at, other_operand
+from xrewrite.analysis.idioms import Gate, Idiom, Norm, gain_of, idiom_at, other_operand
 from xrewrite.analysis.rotary import has_equal_halves, rotary_at
 from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
 from xrewrite.dialects.onnx.elements import BFLOAT16, FLOAT, FLOAT16
 from xrewrite.dialects.onnx.tensors import Splat
 from xrewrite.rewrites.attention import heads
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.profit import Trial, once
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.passes import RulePass
+from xrewrite.rewrites.engine.rules import Declined, Done, Outcome, RuleSet, rule
+from xrewrite.rewrites.engine.state import PassState
+from xrewrite.rewrites.engine.ties import run_with_ties
+from xrewrite.rewrites.engine.trials import Trial, once
 from xrewrite.rewrites.reshaping import expanded, reshaped
-from xrewrite.rewrites.rules import Declined, Done, Outcome, RulePass, RuleSet, rule
-from xrewrite.rewrites.settings import settings_of
 from xrewrite.rewrites.simplify.layout import shaped
-from xrewrite.rewrites.ties import run_with_ties
 
-_FIRST_OPSETS = {"LayerNorm": 17, "GELU": 20, "tanh GELU": 20, "RMSNorm": 23, "SiLU": 24}
-_ROTARY_OPSET = 23
+_SINGLE_OPS = {
+    "LayerNorm": "LayerNormalization",
+    "RMSNorm": "RMSNormalization",
+    "GELU": "Gelu",
+    "tanh GELU": "Gelu",
+    "SiLU": "Swish",
+}
 
 
-def _obstacle(x: SSAValue, output: SSAValue, opset: int, editor: Editor) -> Declined | None:
+def _obstacle(x: SSAValue, output: SSAValue, op_type: str, editor: Editor) -> Declined | None:
     facts = editor.facts
-    if not editor.may_reach(opset):
-        return Declined(f"the single op needs opset {opset}")
+    if reason := editor.why_not_use(op_type, facts.element(x)):
+        return Declined(reason)
     if facts.element(x) not in (FLOAT, FLOAT16, BFLOAT16):
         return Declined("the single op computes in float32")
     if facts.known.shape(x) != facts.known.shape(output):
@@ -41,20 +45,22 @@ def _obstacle(x: SSAValue, output: SSAValue, opset: int, editor: Editor) -> Decl
     return None
 
 
-def _is_kept(members: list[OnnxOp], editor: Editor) -> bool:
-    return any(map(editor.settings.keeps, members))
+def _needless_raise(idiom: Idiom, editor: Editor) -> Declined | None:
+    if editor.has(_SINGLE_OPS[idiom.name]) or idiom.name not in editor.target.behavior.idioms:
+        return None
+    return Declined("the runtime fuses these ops itself, so a newer opset would gain nothing")
 
 
 @rule(ops.ErfOp, ops.TanhOp, ops.SigmoidOp, rounds=True)
 def fuse_gate(op: OnnxOp, editor: Editor) -> Outcome:
     """x * (1 + Erf(x / sqrt 2)) / 2 -> Gelu(x), and likewise its tanh form and x * Sigmoid(x)"""
     gate = idiom_at(op, editor.facts)
-    if not isinstance(gate, Gate) or _is_kept(gate.ops, editor):
+    if not isinstance(gate, Gate):
         return None
-    if declined := _obstacle(gate.x, gate.output, _FIRST_OPSETS[gate.name], editor):
+    if declined := _obstacle(gate.x, gate.output, _SINGLE_OPS[gate.name], editor):
         return declined
-    if gate.name == "SiLU" and not editor.settings.fused_kernels:
-        return Declined("onnxruntime has no kernel for Swish, and fuses these ops itself")
+    if declined := _needless_raise(gate, editor):
+        return declined
     editor.at(last := gate.ops[-1])
     with Trial(editor) as trial:
         if gate.name == "SiLU":
@@ -70,10 +76,10 @@ def fuse_gate(op: OnnxOp, editor: Editor) -> Outcome:
 def familiar_gelu(op: OnnxOp, editor: Editor) -> Outcome:
     """x * (0.5 * (1 + Erf(...))) -> (x * 0.5) * (1 + Erf(...)), which runtimes fuse"""
     gate = idiom_at(op, editor.facts)
-    if not isinstance(gate, Gate) or _is_kept(gate.ops, editor):
+    if not isinstance(gate, Gate):
         return None
     *_, shift, first, last = gate.ops
-    if gate.x in first.operands or not editor.settings.hardware.runtime_fuses:
+    if gate.x in first.operands or not editor.state.costs.is_fused_anywhere(gate):
         return None
     if editor.facts.known.shape(gate.x) != editor.facts.shape(gate.output):
         return None
@@ -90,7 +96,7 @@ def _parameter(op: ops.Binary, x: SSAValue, shape: dims.Shape, editor: Editor) -
     if tensor is None or editor.facts.shape(op.output) != editor.facts.shape(x):
         return None
     fits = tensor.shape[-len(shape) :] == shape and tensor.size == dims.product(shape)
-    return value if fits and not editor.settings.keeps(op) else None
+    return value if fits else None
 
 
 def _is_fused_anyway(norm: Norm) -> bool:
@@ -102,9 +108,9 @@ def _is_fused_anyway(norm: Norm) -> bool:
 def fuse_norm(op: ops.SqrtOp, editor: Editor) -> Outcome:
     """(x - mean) / Sqrt(variance + e) * g + b -> LayerNormalization, or RMSNormalization"""
     facts, norm = editor.facts, idiom_at(op, editor.facts)
-    if not isinstance(norm, Norm) or _is_kept(norm.ops, editor):
+    if not isinstance(norm, Norm):
         return None
-    if declined := _obstacle(norm.x, norm.output, _FIRST_OPSETS[norm.name], editor):
+    if declined := _obstacle(norm.x, norm.output, _SINGLE_OPS[norm.name], editor):
         return declined
     rank = len(shape := facts.known.shape(norm.x))
     if not norm.axes or norm.axes != list(range(norm.axes[0], rank)):
@@ -130,8 +136,13 @@ def fuse_norm(op: ops.SqrtOp, editor: Editor) -> Outcome:
         bias = _parameter(total, last.output, sizes, editor)
         last = total if bias else last
 
-    if norm.name == "LayerNorm" and not (gain and bias and _is_fused_anyway(norm)):
-        # Some kernels take the variance from the squares of x, and lose it under a large mean.
+    target = editor.target
+    is_fused_anyway = bool(gain and bias and _is_fused_anyway(norm))
+    if is_fused_anyway and (declined := _needless_raise(norm, editor)):
+        return declined
+    if norm.name == "LayerNorm" and target.may_lose_variance and is_fused_anyway and target.version:
+        return Declined("the runtime's kernel loses the variance under a large mean")
+    if norm.name == "LayerNorm" and target.may_lose_variance and not is_fused_anyway:
         if x is not norm.x:
             return Declined("a kernel may lose the variance, and its input would be rounded")
         x = norm.centered
@@ -141,7 +152,7 @@ def fuse_norm(op: ops.SqrtOp, editor: Editor) -> Outcome:
     with Trial(editor) as trial:
         gain = gain or editor.constant(Splat(element, sizes, np.ones((), element.dtype).tobytes()))
         fused = editor.build(
-            "LayerNormalization" if norm.name == "LayerNorm" else "RMSNormalization",
+            _SINGLE_OPS[norm.name],
             *(x, shaped(gain, sizes, editor), bias and shaped(bias, sizes, editor)),
             axis=-len(sizes),
             epsilon=float(norm.epsilon),
@@ -171,7 +182,7 @@ def fuse_rotary(op: ops.AddOp, editor: Editor) -> Outcome:
     if (rotary := rotary_at(op, facts)) is None:
         return None
     x, *tables = rotary
-    if declined := _obstacle(x, op.output, _ROTARY_OPSET, editor):
+    if declined := _obstacle(x, op.output, "RotaryEmbedding", editor):
         return declined
     shape = facts.known.shape(x)
     padded = [(1, 1, 1, 1, *facts.known.shape(table))[-4:] for table in tables]
@@ -204,5 +215,5 @@ class IdiomFusePass(RulePass):
     name = "idiom-fuse"
     rules = (fuse_gate, familiar_gelu, fuse_norm, fuse_rotary)
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        run_with_ties(RuleSet(self.rules), op, settings_of(ctx))
+    def run(self, state: PassState) -> None:
+        run_with_ties(RuleSet(self.rules), state)

@@ -13,13 +13,14 @@ from xrewrite.analysis.value_types import type_of
 from xrewrite.dialects.onnx import graphs, ops
 from xrewrite.dialects.onnx.attributes import from_python
 from xrewrite.dialects.onnx.base import DEFAULT_OPSET, OPSETS, OnnxOp
-from xrewrite.dialects.onnx.catalog import first_opset
+from xrewrite.dialects.onnx.history import first_opset_of
 from xrewrite.dialects.onnx.structure import ConstantOp, ReturnOp, yielded
 from xrewrite.dialects.onnx.tensors import Splat
-from xrewrite.rewrites.editor import Editor
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.passes import OnnxPass
+from xrewrite.rewrites.engine.rules import Outcome, RuleSet, rule
+from xrewrite.rewrites.engine.state import PassState
 from xrewrite.rewrites.respelling import SPELLING_RULES
-from xrewrite.rewrites.rules import Outcome, RuleSet, rule
-from xrewrite.rewrites.settings import Settings
 
 _MAX_SPELLED_OUT = 1 << 16
 _OPSETS_IN_ONNX_MLIR = {"Attention": 24, "RMSLayerNormalization": 23}
@@ -29,7 +30,7 @@ _OPSETS_IN_ONNX_MLIR = {"Attention": 24, "RMSLayerNormalization": 23}
 @rule(ops.DimOp)
 def dim_as_shape(op: ops.DimOp, editor: Editor) -> Outcome:
     """Dim(x, axis) -> Shape(x)[axis : axis + 1]"""
-    if editor.opset >= 15:
+    if editor.has("Shape", "start"):
         return editor.build("Shape", op.x, start=op.axis, end=op.axis + 1 or None)
     return editor.build("Gather", editor.build("Shape", op.x), editor.ints([op.axis]))
 
@@ -38,9 +39,13 @@ def dim_as_shape(op: ops.DimOp, editor: Editor) -> Outcome:
 def splat_as_fill(op: ConstantOp, editor: Editor) -> Outcome:
     """A large constant with one value -> ConstantOfShape"""
     tensor = op.tensor
-    if not isinstance(tensor, Splat) or tensor.nbytes <= _MAX_SPELLED_OUT or editor.opset < 9:
+    if not isinstance(tensor, Splat) or tensor.nbytes <= _MAX_SPELLED_OUT:
         return None
-    if not tensor.element.native or tensor.element.kind == "complex":
+    if (
+        not editor.has("ConstantOfShape")
+        or not tensor.element.native
+        or tensor.element.kind == "complex"
+    ):
         return None
     return editor.build("ConstantOfShape", editor.ints(tensor.shape), value=tensor.reshaped((1,)))
 
@@ -48,13 +53,17 @@ def splat_as_fill(op: ConstantOp, editor: Editor) -> Outcome:
 @rule("RMSLayerNormalization")
 def rms_norm(op: OnnxOp, editor: Editor) -> Outcome:
     """RMSLayerNormalization(x, gain, bias) -> RMSNormalization(x, gain) + bias"""
-    if editor.opset < 23 or any(result.first_use for result in op.results[1:]):
+    if not editor.has("RMSNormalization") or any(result.first_use for result in op.results[1:]):
         return None
     result = editor.build("RMSNormalization", op.input(0), op.input(1), **op.properties)
     return editor.build("Add", result, op.input(2)) if op.input(2) else result
 
 
-RULES = RuleSet([dim_as_shape, splat_as_fill, *SPELLING_RULES, rms_norm])
+class _RespellPass(OnnxPass):
+    name = "respell"
+
+    def run(self, state: PassState) -> None:
+        RuleSet([dim_as_shape, splat_as_fill, *SPELLING_RULES, rms_norm]).run(state.mandatory())
 
 
 @dataclass(frozen=True)
@@ -69,13 +78,14 @@ class LegalizePass(ModulePass):
             needs = [_needed_opset(inner) for inner in op.walk() if isinstance(inner, OnnxOp)]
             opset = from_python(max([DEFAULT_OPSET, *needs]))
             op.attributes[OPSETS] = DictionaryAttr({"": opset})
-        RULES.run(op, Settings(is_mandatory=True))
+        _RespellPass().apply(Context(), op)
         if handwritten:
             _rank_outputs(op)
 
 
 def _needed_opset(op: OnnxOp) -> int:
-    return _OPSETS_IN_ONNX_MLIR.get(op.op_type) or first_opset(op)
+    standard = 0 if op.domain else first_opset_of(op.op_type, op.properties)
+    return _OPSETS_IN_ONNX_MLIR.get(op.op_type, standard)
 
 
 def _rank_outputs(module: ModuleOp) -> None:

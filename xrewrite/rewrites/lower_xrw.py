@@ -1,11 +1,8 @@
 """`--lower-xrw`: our own ops as ONNX ones."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 from xdsl.utils.exceptions import PassFailedException
 
@@ -14,9 +11,10 @@ from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.structure import yielded
 from xrewrite.dialects.xrw import FusedConcatOp, XrwOp
 from xrewrite.rewrites.attention.passes import lower_attention
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.rules import Outcome, RulePass, RuleSet, rule
-from xrewrite.rewrites.settings import settings_of
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.passes import RulePass
+from xrewrite.rewrites.engine.rules import Outcome, RuleSet, rule
+from xrewrite.rewrites.engine.state import PassState
 
 
 @rule(FusedConcatOp)
@@ -44,11 +42,11 @@ class LowerXrwPass(RulePass):
     name = "lower-xrw"
     rules = (lower_fused_concat, lower_attention)
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if any(isinstance(inner, XrwOp) for inner in op.walk()):
-            settings = dataclasses.replace(settings_of(ctx), is_mandatory=True)
-            RuleSet(self.rules).run(op, settings, settled=True)
-        for inner in op.walk():
+    def run(self, state: PassState) -> None:
+        if any(isinstance(inner, XrwOp) for inner in state.module.walk()):
+            state.facts.converge(state.module)
+            RuleSet(self.rules).run(state.mandatory())
+        for inner in state.module.walk():
             if isinstance(inner, XrwOp):
                 cause = "the ranks, types and head counts of its operands must be known"
                 raise PassFailedException(f"{inner.describe()}: {cause}")

@@ -3,51 +3,54 @@
 import dataclasses
 from dataclasses import dataclass
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import DictionaryAttr, ModuleOp
 from xdsl.ir import Operation
-from xdsl.passes import ModulePass
 from xdsl.utils.exceptions import PassFailedException
 
 from xrewrite.analysis.opsets import why_not_raise
 from xrewrite.dialects.onnx import graphs
 from xrewrite.dialects.onnx.attributes import from_python
-from xrewrite.dialects.onnx.base import KNOWN_OPSETS, OPSETS, OnnxOp, opset_of, opsets_of
+from xrewrite.dialects.onnx.base import OPSETS, OnnxOp, opset_of, opsets_of
 from xrewrite.dialects.onnx.catalog import FLATTENING_SPELLINGS
-from xrewrite.rewrites.editor import Editor
+from xrewrite.dialects.onnx.history import KNOWN_OPSETS, least_ir_version
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.journal import Journal
+from xrewrite.rewrites.engine.passes import OnnxPass
+from xrewrite.rewrites.engine.rules import RuleSet
+from xrewrite.rewrites.engine.state import PassState
 from xrewrite.rewrites.respelling import RAISING_RULES
-from xrewrite.rewrites.rules import RuleSet, editor_for
-from xrewrite.rewrites.settings import Journal, Settings, settings_of
 
 
 @dataclass(frozen=True)
-class RaiseOpsetPass(ModulePass):
+class RaiseOpsetPass(OnnxPass):
     """Raise the opset of the standard ops. It fails where one of them would change its meaning."""
 
     name = "raise-opset"
 
     to: int
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        raise_opset(op, self.to, settings_of(ctx))
+    def run(self, state: PassState) -> None:
+        raise_opset(self.to, state)
 
 
-def raise_opset(module: ModuleOp, opset: int, settings: Settings) -> None:
+def raise_opset(opset: int, state: PassState) -> None:
+    module, journal, target = state.module, state.journal, state.target
     if opset not in range(current := opset_of(module), KNOWN_OPSETS.stop):
         raise PassFailedException(
             f"the model has opset {current}, and can go up to {KNOWN_OPSETS[-1]} but not to {opset}"
         )
-    journal = settings.journal
-    settings = dataclasses.replace(settings, is_mandatory=True, journal=Journal())
-    editor = editor_for(module, settings)
-    if reason := why_not_raise(module, opset, editor.facts):
+    if opset > max(current, target.max_opset):
+        raise PassFailedException(f"{target} loads opsets up to {target.max_opset}, not {opset}")
+    if reason := why_not_raise(module, opset, state.facts, target.obstacles):
         raise PassFailedException(reason)
+    state = dataclasses.replace(state.mandatory(), journal=Journal())
+    editor = Editor(state)
     _pin_meanings(module, opset, editor)
-    version = max(graphs.ir_version(module), graphs.least_ir_version(opset))
+    version = max(graphs.ir_version(module), least_ir_version(opset))
     module.attributes[graphs.IR_VERSION] = from_python(version)
     for scope in (module, *(f for f in graphs.functions(module) if OPSETS in f.attributes)):
         _import_opset(scope, opset)
-    RuleSet(RAISING_RULES).run(module, settings)
+    RuleSet(RAISING_RULES).run(state)
     if opset != current:
         journal.applied(RaiseOpsetPass.name, None, f"from {current} to {opset}")
 

@@ -10,7 +10,7 @@ from xrewrite.analysis.dims import Dim, Shape
 from xrewrite.dialects.onnx.base import producer
 from xrewrite.dialects.onnx.ops import TransposeOp
 from xrewrite.dialects.undecided import NotKnownError
-from xrewrite.rewrites.editor import Editor
+from xrewrite.rewrites.engine.editor import Editor
 from xrewrite.rewrites.simplify.layout import shaped
 
 

@@ -11,11 +11,11 @@ from xdsl.ir import SSAValue
 from xrewrite.analysis import dims
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
-from xrewrite.dialects.onnx.catalog import FIRST_OPSETS, op_class
+from xrewrite.dialects.onnx.catalog import op_class
 from xrewrite.dialects.onnx.elements import FLOAT, FLOAT16
 from xrewrite.dialects.undecided import require
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.rules import Outcome, rule
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.rules import Outcome, rule
 
 _FLOAT_MAX = float(np.finfo(np.float32).max)
 
@@ -32,7 +32,7 @@ def _respelled(op: OnnxOp, editor: Editor, *inputs: SSAValue | None, **changes: 
 def _scalar(number: float, op: families.Tensorial, editor: Editor) -> SSAValue:
     """A float attribute of `op` as an input, which has the type of its data."""
     if (element := editor.facts.element(op.output)) is None:
-        require(editor.opset >= FIRST_OPSETS["CastLike"])
+        require(editor.has("CastLike"))
         return editor.build("CastLike", editor.constant(np.array(number, np.float32)), op.x)
     with np.errstate(over="ignore"):  # to infinity, as the runtime's cast does
         return editor.constant(np.array(number, element.dtype))
@@ -75,7 +75,7 @@ def flattening_softmax(op: families.Rowwise, editor: Editor) -> Outcome:
 def _unflattened(rows: SSAValue, op: families.Rowwise, editor: Editor) -> SSAValue:
     """`rows` in the shape of the input of `op`, which may be empty."""
     target = editor.build("Shape", op.x)
-    if editor.opset >= 14:
+    if editor.has("Reshape", "allowzero"):
         return editor.build("Reshape", rows, target, allowzero=1)
     # A 0 now copies a size of the matrix, which is right only for the first of its rows' axes.
     shape = editor.facts.shape(op.x)

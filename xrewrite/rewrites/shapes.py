@@ -22,7 +22,7 @@ from xrewrite.dialects.onnx.labels import Label, ValueInfo
 from xrewrite.dialects.onnx.structure import ConstantOp, yielded
 from xrewrite.dialects.onnx.types import UNKNOWN, split_tensor_type, tensor_type
 from xrewrite.errors import UsageError, choices
-from xrewrite.rewrites.declarations import correct_declarations
+from xrewrite.rewrites.engine.declarations import correct_declarations
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class InferShapesPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         facts, taken = Facts(), _dimension_names(op) | _invented_names(op)
-        facts.settle(op)
+        facts.converge(op)
         hints = facts
         for block in _bodies(op):
             hints = with_combined_namesakes(block, hints)[1]

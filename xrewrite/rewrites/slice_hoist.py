@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from xrewrite.analysis import dims
@@ -20,13 +18,15 @@ from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
 from xrewrite.dialects.undecided import UndecidedError
 from xrewrite.dialects.xrw import AttentionOp
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.profit import Trial
-from xrewrite.rewrites.rules import Declined, Outcome, RulePass, RuleSet, rule
-from xrewrite.rewrites.settings import settings_of
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.naming import named_after
+from xrewrite.rewrites.engine.passes import RulePass
+from xrewrite.rewrites.engine.rules import Declined, Outcome, RuleSet, rule
+from xrewrite.rewrites.engine.state import PassState
+from xrewrite.rewrites.engine.ties import run_with_ties
+from xrewrite.rewrites.engine.trials import Trial
 from xrewrite.rewrites.simplify.layout import shaped
 from xrewrite.rewrites.simplify.slices import only_cut
-from xrewrite.rewrites.ties import run_with_ties
 
 _MAX_READERS = 64
 _POOLS = families.Pooling | families.GlobalPooling
@@ -69,14 +69,11 @@ def _selection(op: ops.SliceOp | ops.GatherOp, editor: Editor) -> Selection | No
 
 def _operand_axes(op: OnnxOp, axis: int, editor: Editor) -> dict[int, int] | None:
     """As `operand_axes`, if `op` can compute some of its rows alone."""
-    if any(result.first_use for result in op.results[1:]) or editor.settings.keeps(op):
+    if any(result.first_use for result in op.results[1:]) or not editor.may_replace(op):
         return None
-    # These name the size of the axis, or belong to a QDQ group.
-    if isinstance(op, ops.ExpandOp | ops.TileOp | ops.Quantization):
+    if isinstance(op, ops.ExpandOp | ops.TileOp):  # they name the size of the axis
         return None
     if isinstance(op, families.Random) and op.is_random:
-        return None
-    if any(producer(value, ops.DequantizeLinearOp) for value in op.operands):
         return None
     if (found := operand_axes(op, axis, editor.facts)) is None:
         editor.doubt(*zip(dims.broadcast_parts(editor.facts.known.shape(op.output)[axis])))
@@ -114,7 +111,7 @@ def _reduced(op: families.Reduction, x: SSAValue, editor: Editor) -> SSAValue:
     """Some runtimes don't reduce a negative axis of an empty tensor, which `x` may now be."""
     others = {key: value for key, value in op.properties.items() if key != "axes"}
     axes = reduced_axes(op, editor.facts.known)
-    return editor.named_after(op, editor.with_ints(op.op_type, x, "axes", axes, **others))
+    return named_after(op, editor.with_ints(op.op_type, x, "axes", axes, **others))
 
 
 @rule(ops.SliceOp, ops.GatherOp, rounds=True)
@@ -168,5 +165,5 @@ class SliceHoistPass(RulePass):
     name = "slice-hoist"
     rules = (hoist_slice,)
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        run_with_ties(RuleSet(self.rules), op, settings_of(ctx))
+    def run(self, state: PassState) -> None:
+        run_with_ties(RuleSet(self.rules), state)

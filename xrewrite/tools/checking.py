@@ -1,32 +1,32 @@
 """`--check`: compare a rewritten model with its original, and find the pass at fault."""
 
 import argparse
-from collections.abc import Sequence
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
+from xrewrite.checking.agreement import Difference
+from xrewrite.checking.baseline import Baseline
+from xrewrite.checking.inputs import read_inputs
+from xrewrite.checking.session import RunError
 from xrewrite.errors import CheckError
-from xrewrite.pipeline import lower, run_passes
-from xrewrite.rewrites.settings import SettingsContext
-from xrewrite.runtime.agreement import Difference
-from xrewrite.runtime.check import Baseline
-from xrewrite.runtime.inputs import read_inputs
-from xrewrite.runtime.session import RunError
+from xrewrite.pipeline import Pipeline
+from xrewrite.rewrites.engine.journal import JournalContext
+from xrewrite.rewrites.engine.target import Target, version_text
+from xrewrite.targets import find_target
 from xrewrite.tools.console import tell
 
 
 def check(
-    context: SettingsContext,
+    context: JournalContext,
     original: ModuleOp,
     rewritten: ModuleOp,
-    passes: Sequence[ModulePass],
+    pipeline: Pipeline,
     args: argparse.Namespace,
 ) -> None:
     """`original` is used up."""
 
     def legal(module: ModuleOp) -> ModuleOp:
-        lower(context.quiet(), copy := module.clone())
+        pipeline.lower(context.fresh(), copy := module.clone())
         return copy
 
     def fault(module: ModuleOp, *, report: bool = False) -> str | None:
@@ -39,22 +39,30 @@ def check(
         return next((f"the output {d.output!r} differs" for d in differences if not d.agrees), None)
 
     feed = read_inputs(args.inputs) if args.inputs else None
+    target = find_target(pipeline.final_options)
     try:
-        baseline = Baseline(legal(original), feed, context.settings.dims)
+        warn_of_another_version(target)
+        baseline = Baseline(legal(original), target, feed, pipeline.sizes)
     except CheckError as error:
         raise CheckError(f"{args.input}: {error}") from None
     if (found := fault(rewritten, report=True)) is None:
         return
-    replay = context.quiet()
+    replay, passes = context.fresh(), pipeline.steps
     culprit = passes[-1].name if passes else "writing"
     for step in passes[:-1]:
-        run_passes(replay, [step], original)
+        pipeline.run_step(replay, step, original)
         if earlier := fault(original):
             culprit, found = step.name, earlier
             break
     raise CheckError(
         f"{args.input}: check failed, and nothing was written: after {culprit}, {found}"
     )
+
+
+def warn_of_another_version(target: Target) -> None:
+    name, version = target.installed()
+    if target.version and not f"{version}.".startswith(f"{version_text(target.version)}."):
+        tell(f"warning: running in {name} {version}, which is installed, and not in {target}")
 
 
 def _describe(difference: Difference) -> str:

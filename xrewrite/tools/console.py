@@ -58,19 +58,15 @@ def format_seconds(seconds: float) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def count(text: str, most: int = sys.maxsize) -> int:
+def count(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"expected a whole number, got {text!r}")
-    if int(text) > most:
-        raise argparse.ArgumentTypeError(f"expected at most {most}, got {text}")
+    if int(text) > sys.maxsize:
+        raise argparse.ArgumentTypeError(f"expected at most {sys.maxsize}, got {text}")
     return int(text)
-
-
-def thread_count(text: str) -> int:
-    return count(text, most=1024)
 
 
 def named_size(text: str) -> tuple[str, int]:

@@ -1,35 +1,27 @@
 """`xrewrite-opt`."""
 
 import argparse
-import dataclasses
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from xdsl.dialects.builtin import ModuleOp
-
-from xrewrite.atomic import statuses
-from xrewrite.dialects.onnx import graphs
 from xrewrite.errors import ModelError, UsageError, at, located
 from xrewrite.formats import loading
 from xrewrite.formats.loading import Format, Model
 from xrewrite.formats.saving import Writer
 from xrewrite.paths import file_path
-from xrewrite.pipeline import (
-    all_rules,
-    build_passes,
-    check_settings,
-    lower,
-    make_context,
-    run_passes,
-)
-from xrewrite.rewrites.settings import Settings
-from xrewrite.tools import console
+from xrewrite.pipeline import Pipeline
+from xrewrite.registry import all_rules, make_context
+from xrewrite.rewrites.engine.guards import missing_nodes
+from xrewrite.rewrites.engine.options import Options
+from xrewrite.targets import find_target
+from xrewrite.tools import console, machine_flags
 from xrewrite.tools.clashes import STANDARD_INPUT, STANDARD_OUTPUT, refuse_clashes, side_inputs
-from xrewrite.tools.console import format_bytes, plural, tell
+from xrewrite.tools.console import tell
 from xrewrite.tools.opt_arguments import PROGRAM, parse_arguments
+from xrewrite.tools.summary import Summary
 
 if TYPE_CHECKING:
     from xrewrite.tools.report import Report
@@ -49,22 +41,19 @@ class _Command:
         self.writer = Writer(
             output_format, args.external_data, printing, console.emit_with_progress
         )
-        raising = [] if args.opset is None else [f"raise-opset{{to={args.opset}}}"]
-        self.passes = build_passes([*raising, *args.pipelines])
-        self.settings = Settings(
-            skip=frozenset(args.skip),
-            keep=frozenset(args.keep),
-            dims=dict(args.dim),
-            explains=args.explain or bool(args.report),
-            hardware_name=args.hardware or "cpu",
-            runtime=args.runtime,
-            fused_kernels=output_format is Format.MLIR,
+        options = Options(
+            **machine_flags.given(args),
+            skip=args.skip,
+            keep=args.keep,
+            fused_kernels=None if output_format is Format.MLIR else False,
         )
-        self.missing_nodes = self.settings.keep
+        self.pipeline = Pipeline(args.pipelines, options, opset=args.opset)
+        self.missing_nodes = set(self.pipeline.keep)
         self.dimension_names = set[str]()
         self.report: Report | None = None
-        self.context = make_context(self.settings, args.allow_unregistered_dialect)
-        self.nodes_before = self.nodes_after = self.bytes_before = 0
+        self.context = make_context(args.allow_unregistered_dialect)
+        self.context.journal.is_detailed = args.explain or bool(args.report)
+        self.summary = Summary(self.source, find_target(self.pipeline.final_options))
         self._check_usage()
 
     def _check_usage(self) -> None:
@@ -77,7 +66,6 @@ class _Command:
             raise UsageError("a binary model can't go to a terminal; give -o")
         if args.report and args.split_input_file:
             raise UsageError("--report takes one model, so not --split-input-file")
-        check_settings(self.settings)
         refuse_clashes(
             models=[STANDARD_INPUT if args.input == "-" else self.source],
             others=side_inputs(args),
@@ -98,7 +86,7 @@ class _Command:
         else:
             size = self.writer.save(pieces, self.output, side_inputs(self.args))
         if self.report:
-            self.report.save(self.args.report)
+            self.report.save(self.args.report, self.context)
         self._summarize(size)
 
     def _read(self) -> Iterator[Model | str]:
@@ -130,20 +118,19 @@ class _Command:
             line += piece.count("\n")
 
     def _check_dims(self) -> None:
-        if self.settings.dims:
-            from xrewrite.costmodel.sizes import check_names
+        if self.pipeline.sizes:
+            from xrewrite.costmodel.bindings import check_names
 
-            check_names(self.settings.dims, self.dimension_names)
+            check_names(self.pipeline.sizes, self.dimension_names)
 
     def _rewrite(self, model: Model) -> Model:
         args, module = self.args, model.module
-        self.nodes_before += _count_nodes(module)
-        self.bytes_before = sum(s.st_size for s in statuses([self.source, *model.data_files]))
-        self.missing_nodes &= self.settings.missing_from(module)
-        if args.dim:
-            from xrewrite.costmodel.sizes import dimension_names
+        self.summary.before(model)
+        self.missing_nodes = missing_nodes(self.missing_nodes, module)
+        if self.pipeline.sizes:
+            from xrewrite.costmodel.bindings import dimension_names
 
-            self.dimension_names |= dimension_names(module, self.settings.dims)
+            self.dimension_names |= dimension_names(module, self.pipeline.sizes)
             if not args.split_input_file:  # or else a later piece may have the name
                 self._check_dims()
         if args.fix_dim:
@@ -154,42 +141,32 @@ class _Command:
         if args.measure:
             from xrewrite.tools.tuning import measured_verdicts
 
-            verdicts = measured_verdicts(self.context, module, self.passes, args)
-            self.context.settings = dataclasses.replace(self.settings, verdicts=verdicts)
+            self.context.verdicts = measured_verdicts(self.context, module, self.pipeline, args)
         if args.report:
             from xrewrite.tools.report import Report
 
-            self.report = Report(self.source, module, self.context.settings)
-        run_passes(self.context, self.passes, module)
+            self.report = Report(self.source, module, self.pipeline)
+        self.pipeline.run(self.context, module)
         if self.writer.format is not Format.MLIR:
-            lower(self.context, module, is_from_onnx=self.input_format is not Format.MLIR)
-        self.nodes_after += _count_nodes(module)
+            self.pipeline.lower(
+                self.context, module, is_from_onnx=self.input_format is not Format.MLIR
+            )
+        self.summary.after(module, is_onnx=self.writer.format is not Format.MLIR)
         if original is not None:
             from xrewrite.tools.checking import check
 
-            check(self.context, original, module, self.passes, args)
+            check(self.context, original, module, self.pipeline, args)
         return model
 
     def _summarize(self, size: int) -> None:
-        journal = self.context.settings.journal
-        if self.args.explain:
-            for event in journal:
-                verdict = "rewrote" if event.applied else "left"
-                tell(
-                    f"{event.rule}: {verdict} {event.node}{': ' * bool(event.detail)}{event.detail}"
-                )
-        if self.passes and not self.args.quiet:
-            parts = [
-                plural(journal.counts().total(), "rewrite"),
-                f"{self.nodes_before:,} -> {plural(self.nodes_after, 'node')}",
-            ]
-            if size and self.bytes_before:
-                parts.append(f"{format_bytes(self.bytes_before)} -> {format_bytes(size)}")
-            tell(f"{self.source}: {', '.join(parts)}")
-
-
-def _count_nodes(module: ModuleOp) -> int:
-    return sum(map(graphs.is_node, module.walk()))
+        journal = self.context.journal
+        for event in journal if self.args.explain else ():
+            line = f"{event.rule}: {'rewrote' if event.applied else 'left'} {event.node}"
+            tell(f"{line}: {event.detail}" if event.detail else line)
+        if self.pipeline.steps and not self.args.quiet:
+            tell("\n".join(self.summary.lines(journal, size)))
+        for warning in (*journal.warnings, *self.summary.warnings()):
+            tell(f"{PROGRAM}: warning: {warning}")
 
 
 def _command(words: Sequence[str]) -> None:

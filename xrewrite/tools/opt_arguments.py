@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from xrewrite.paths import file_path
-from xrewrite.pipeline import PASSES
-from xrewrite.rewrites.settings import RUNTIMES
+from xrewrite.registry import PASSES
+from xrewrite.tools import machine_flags
 from xrewrite.tools.console import ArgumentParser, count, named_size
 
 PROGRAM = "xrewrite-opt"
@@ -31,7 +31,7 @@ def _parser() -> ArgumentParser:
         "passes", "They run in the order given. Options are written --PASS='key=value key=value'."
     ).add_argument
     for name, entry in PASSES.items():
-        flags = ["-O"] * (name == "optimize") + [f"--{name}"]
+        flags = ["-O", "--optimize"] if name == "optimize" else [f"--{name}"]
         add(*flags, action="append_const", dest="pipelines", const=name, help=entry.summary)
     add("-p", "--passes", action="append", dest="pipelines", metavar="A,B{key=value}",
         help="a pipeline, which may have xDSL's own passes too")  # fmt: skip
@@ -41,12 +41,10 @@ def _parser() -> ArgumentParser:
     add(
         "--keep", action="append", default=[], metavar="NODE", help="protect a node and its results"
     )
-    add("--hardware", metavar="NAME|FILE", help="the profile that costs come from; default: cpu")
-    add("--runtime", choices=RUNTIMES, default="portable",
-        help="onnxruntime: the opset may be raised, and its own ops used")  # fmt: skip
-    add("--opset", type=count, metavar="N", help="raise the opset, before any pass")
+    machine_flags.add_to(add)
+    add("--opset", type=count, metavar="N", help="the opset of the result, raised before any pass")
     add("--measure", action="store_true",
-        help="time the close choices in onnxruntime, and keep the faster")  # fmt: skip
+        help="time the close choices in the runtime, and keep the faster")  # fmt: skip
     add("--fix-dim", action="append", default=[], type=named_size, metavar="NAME=N",
         help="make a symbolic dimension static, before any pass")  # fmt: skip
     add("--list-rules", action="store_true", help="print every rule with its equation, and exit")
@@ -55,10 +53,8 @@ def _parser() -> ArgumentParser:
     add("--explain", action="store_true", help="list each rewrite made or declined, and why")
     add("--report", type=file_path, metavar="FILE.json", help="record the rewrites and their gains")
     add("-q", "--quiet", action="store_true", help="print no summary")
-    add("--check", action="store_true", help="compare outputs in onnxruntime before writing")
+    add("--check", action="store_true", help="compare outputs in the runtime before writing")
     add("--inputs", type=Path, metavar="FILE.npz", help="inputs for --check, which it implies")
-    add("--dim", action="append", default=[], type=named_size, metavar="NAME=N",
-        help="the expected size of a symbolic dimension; the model stays dynamic")  # fmt: skip
 
     add = parser.add_argument_group("files").add_argument
     add("--external-data", action=argparse.BooleanOptionalAction,

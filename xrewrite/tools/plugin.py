@@ -15,7 +15,8 @@ from xrewrite.errors import located
 from xrewrite.formats import loading
 from xrewrite.formats.loading import Format, Model
 from xrewrite.formats.saving import Writer
-from xrewrite.pipeline import lower
+from xrewrite.pipeline import Pipeline
+from xrewrite.registry import onnx_dialect
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class OnnxFrontend(Frontend):
 
     @collector.paused()
     def parse(self, ctx: Context, input: IO[bytes], input_name: str) -> ModuleOp:
+        onnx_dialect()  # no text names it here, so xDSL would not load it
         with located(input_name):
             model = loading.read(ctx, cast(BinaryIO, input), Path(input_name), Format.ONNX)
         fill_unknown_types(model.module)
@@ -40,5 +42,5 @@ class OnnxTarget(Target):
 
     @collector.paused()
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        lower(ctx, module)
+        Pipeline().lower(ctx, module)
         Writer(Format.ONNX).save([Model(module)], self.path)

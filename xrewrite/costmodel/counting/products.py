@@ -89,7 +89,8 @@ def _convolution(op: OnnxOp, known: Known) -> Work[Dim]:
         kind = Kind.UNFOLDED_CONVOLUTION
     else:
         kind = Kind.POINTWISE_CONVOLUTION if window == [1, 1] else Kind.CONVOLUTION
-    return _product(op, known, kind, (groups, batch * product(places), columns, depth))
+    work = _product(op, known, kind, (groups, batch * product(places), columns, depth))
+    return work._replace(strips=batch * places[0]) if len(window) == 2 and not transposed else work
 
 
 @work_rule("GRU", "LSTM", "RNN")

@@ -44,7 +44,9 @@ class _ShallowJson:
         chunk = self._text.read(size).encode()
         unescaped = (self._unfinished + chunk).replace(b"\\\\", b"").replace(b'\\"', b"")
         pieces = unescaped.translate(None, _NOT_STRUCTURE).replace(b'""', b"").split(b'"')
-        self._unfinished = b'"' * (len(pieces) % 2 == 0) + b"\\" * unescaped.endswith(b"\\")
+        self._unfinished = (b"" if len(pieces) % 2 else b'"') + (
+            b"\\" if unescaped.endswith(b"\\") else b""
+        )
         brackets = b"".join(pieces[::2])
         self._depth += 2 * (brackets.count(b"[") + brackets.count(b"{")) - len(brackets)
         if self._depth > _MAX_DEPTH:

@@ -4,7 +4,7 @@ These are plain `Operation` classes. IRDL would take ten times as long to define
 them, and can't say that an input became optional, or an attribute an input, in some opset.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar, cast
 
 from xdsl.dialects.builtin import DictionaryAttr, NoneType
@@ -24,8 +24,6 @@ OPSETS = "onnx.opsets"
 
 DEFAULT_OPSET = 22
 """For text that states none. Each unsuffixed name of onnx-mlir has its meaning in this opset."""
-
-KNOWN_OPSETS = range(7, 30)
 
 T = TypeVar("T")
 
@@ -110,13 +108,13 @@ def integers(key: str = "") -> Attr[tuple[int, ...] | None]:
 
 
 class Simplifiable(HasCanonicalizationPatternsTrait):
-    """Gives xDSL's `canonicalize` the rules of `--simplify`."""
+    """Gives xDSL's `canonicalize` the patterns of whoever loads the dialect."""
+
+    sources: ClassVar[set[Callable[[], RewritePattern]]] = set()
 
     @classmethod
     def get_canonicalization_patterns(cls) -> tuple[RewritePattern, ...]:
-        from xrewrite.rewrites.simplify import CANONICALIZATION
-
-        return (CANONICALIZATION,)
+        return tuple(source() for source in cls.sources)
 
 
 def traits(*members: OpTrait) -> OpTraits:
@@ -175,6 +173,11 @@ class OnnxOp(Operation):
     def key(self) -> str:
         """The op's name in tables: `MatMul`, or `com.microsoft.FastGelu`."""
         return self.op_type
+
+    @property
+    def standard_name(self) -> str | None:
+        """The op's type if it is of the default domain, even if we only carry the op."""
+        return None if self.domain else self.op_type
 
     @property
     def inputs(self) -> list[SSAValue | None]:

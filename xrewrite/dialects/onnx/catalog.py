@@ -10,7 +10,9 @@ from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.families import (
     Binary,
     ChannelNormalization,
+    Comparison,
     GlobalPooling,
+    Logical,
     Pooling,
     Predicate,
     Random,
@@ -20,6 +22,7 @@ from xrewrite.dialects.onnx.families import (
     Unary,
     Variadic,
 )
+from xrewrite.dialects.onnx.history import SPELLED_VERSIONS
 
 BY_OP_TYPE: dict[str, type[OnnxOp]] = {
     cls.op_type: cls
@@ -36,25 +39,34 @@ def _define(op_types: str, *bases: type[OnnxOp], **members: Any) -> None:
 
 _LINEAR: dict[str, Any] = {"terms": ((0,),)}
 _POSITIVE: dict[str, Any] = _LINEAR | {"positive_only": True}
+_NEVER: dict[str, Any] = {"rounding": "never"}
+_WHOLE: dict[str, Any] = {"rounding": "exact if whole"}
 
 _define(
-    """Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Exp Expm1 Floor Gelu
-    HardSigmoid HardSwish Log Log1p Mish Round Selu Shrink Sign Sin Sinh Softplus Softsign Swish
-    Tan ThresholdedRelu""",
+    """Acos Acosh Asin Asinh Atan Atanh BitwiseNot Celu Cos Cosh Elu Exp Expm1 Gelu HardSigmoid
+    HardSwish Log Log1p Mish Selu Shrink Sin Sinh Softplus Softsign Swish Tan ThresholdedRelu""",
     Unary,
 )
-_define("Abs LeakyRelu", Unary, **_POSITIVE)
+_define("Ceil Floor Round Sign", Unary, idempotent=True, **_NEVER)
+_define("Abs", Unary, idempotent=True, **_POSITIVE, **_NEVER)
+_define("LeakyRelu", Unary, **_POSITIVE)
 _define("IsInf", Unary, Predicate)
-_define("BitShift Mod", Binary)
-_define("BitwiseAnd BitwiseOr BitwiseXor Xor", Binary, commutative=True)
-_define("PRelu", Binary, **_POSITIVE)
-_define("Greater GreaterOrEqual Less LessOrEqual", Binary, Predicate)
-_define("Equal", Binary, Predicate, commutative=True)
-_define("Mean Sum", Variadic)
-_define("Max Min", Variadic, positive_only=True)
-_define("ReduceSum", Reduction, **_LINEAR)
-_define("ReduceL1 ReduceMax ReduceMin", Reduction, **_POSITIVE)
-_define("ReduceL2 ReduceLogSum ReduceLogSumExp ReduceProd ReduceSumSquare", Reduction)
+_define("BitShift", Binary)
+_define("Mod", Binary, rounding="correct")
+_define("BitwiseAnd BitwiseOr BitwiseXor", Binary, commutative=True)
+_define("Xor", Binary, Logical, commutative=True, neutral=0)
+_define("PRelu", Binary, broadcasts_first=False, **_POSITIVE)
+_define("Greater GreaterOrEqual Less LessOrEqual", Comparison)
+_define("Equal", Comparison, commutative=True)
+_define("Mean", Variadic)
+_define("Sum", Variadic, **_WHOLE)
+_define("Max Min", Variadic, positive_only=True, **_NEVER)
+_define("ReduceSum", Reduction, keeps_a_single_element=True, **_LINEAR, **_WHOLE)
+_define("ReduceProd", Reduction, keeps_a_single_element=True, **_WHOLE)
+_define("ReduceMax ReduceMin", Reduction, keeps_a_single_element=True, **_POSITIVE, **_NEVER)
+_define("ReduceL1", Reduction, **_POSITIVE)
+_define("ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare", Reduction)
+_define("CumSum", Tensorial, **_WHOLE)
 _define("Hardmax LogSoftmax", Rowwise)
 _define("LpPool", Pooling, terms=())
 _define("GlobalAveragePool", GlobalPooling)
@@ -63,7 +75,7 @@ _define("GlobalLpPool", GlobalPooling, terms=())
 _define("InstanceNormalization GroupNormalization", ChannelNormalization)
 _define("DepthToSpace GatherElements GatherND SpaceToDepth Trilu", families.Movement)
 _define(
-    """CenterCropPad Col2Im Compress CumProd CumSum DFT DeformConv Det Einsum GridSample LRN
+    """CenterCropPad Col2Im Compress CumProd DFT DeformConv Det Einsum GridSample LRN
     LogCumSumExp LpNormalization MaxRoiPool MaxUnpool MeanVarianceNormalization Resize
     ReverseSequence RoiAlign RotaryEmbedding STFT Scatter ScatterElements ScatterND TensorScatter
     Upsample""",
@@ -111,32 +123,12 @@ def _respell(op_type: str, name: str, opsets: range | None = None) -> type[OnnxO
     return type(name, (BY_OP_TYPE[op_type],), members)
 
 
-# The versions that onnx-mlir spells with a suffix, then the first that it spells without.
-_VERSIONS = {
-    "Clip": (6, 11, 12, 13),
-    "DFT": (17, 20),
-    "GridSample": (16, 20),
-    "GroupNormalization": (18, 21),
-    "Pad": (2, 11, 13, 18, 19),
-    "ReduceMax": (13, 18, 20),
-    "ReduceMin": (13, 18, 20),
-    "ReduceSum": (11, 13),
-    "Resize": (10, 11, 13, 18, 19),
-    "Softmax": (11, 13),
-    "Split": (11, 13, 18),
-    "Squeeze": (11, 13),
-    "Unsqueeze": (11, 13),
-    "Upsample": (7, 9),
-} | {
-    f"Reduce{kind}": (13, 18)
-    for kind in ("L1", "L2", "LogSum", "LogSumExp", "Mean", "Prod", "SumSquare")
-}
 _OLD_SPELLINGS = {
     op_type: [
         _respell(op_type, f"{op_type}V{since}", range(since if since > versions[0] else 1, until))
         for since, until in pairwise(versions)
     ]
-    for op_type, versions in _VERSIONS.items()
+    for op_type, versions in SPELLED_VERSIONS.items()
 }
 
 ALL_OPS = [
@@ -159,51 +151,3 @@ def op_class(op_type: str, opset: int) -> type[OnnxOp]:
         if opset in (cls.spelled_opsets or ()):
             return cls
     return BY_OP_TYPE[op_type]
-
-
-FIRST_OPSETS = {
-    op_type: opset
-    for opset, op_types in {
-        7: "Acos Asin Atan Cos Multinomial Sin Tan",
-        8: "Expand Scan",
-        9: """Acosh Asinh Atanh Compress ConstantOfShape Cosh Erf EyeLike IsNaN MaxUnpool
-            MeanVarianceNormalization NonZero OneHot Scatter Shrink Sign Sinh TfIdfVectorizer
-            Where""",
-        10: """ConvInteger DequantizeLinear IsInf MatMulInteger Mod NonMaxSuppression QLinearConv
-            QLinearMatMul QuantizeLinear Resize ReverseSequence RoiAlign StringNormalizer
-            ThresholdedRelu""",
-        11: """BitShift ConcatFromSequence CumSum Det DynamicQuantizeLinear GatherElements GatherND
-            Range Round ScatterElements ScatterND SequenceAt SequenceConstruct SequenceEmpty
-            SequenceErase SequenceInsert SequenceLength SplitToSequence Unique""",
-        12: """Celu Einsum GreaterOrEqual LessOrEqual NegativeLogLikelihoodLoss
-            SoftmaxCrossEntropyLoss""",
-        14: "HardSwish Trilu",
-        15: "Bernoulli CastLike Optional OptionalGetElement OptionalHasElement",
-        16: "GridSample",
-        17: """BlackmanWindow DFT HammingWindow HannWindow LayerNormalization MelWeightMatrix STFT
-            SequenceMap""",
-        18: """BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad Col2Im GroupNormalization
-            Mish""",
-        19: "DeformConv",
-        20: "AffineGrid Gelu ImageDecoder RegexFullMatch StringConcat StringSplit",
-        23: "Attention RMSNormalization RotaryEmbedding",
-        24: "Swish TensorScatter",
-        26: "BitCast CumProd",
-        27: "CausalConvWithState LinearAttention",
-        28: "SwiGLU",
-        29: "DequantizePacked Expm1 GeGLU GroupedMatMul Log1p LogCumSumExp Pack Unpack",
-    }.items()
-    for op_type in op_types.split()
-}
-"""Of each standard op that opset 1 lacks."""
-
-
-def first_opset(op: OnnxOp) -> int:
-    """The least opset that has `op`, with its attributes. It is 0 for an op of another domain."""
-    if op.domain:
-        return 0
-    if isinstance(op, ops.ReshapeOp) and "allowzero" in op.properties:
-        return 14
-    if isinstance(op, ops.ShapeOp) and ("start" in op.properties or "end" in op.properties):
-        return 15
-    return FIRST_OPSETS.get(op.op_type, 1)

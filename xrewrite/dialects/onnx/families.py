@@ -1,6 +1,6 @@
 """Kinds of op. Analyses and rewrites ask for a kind, and keep no lists of names."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from xdsl.ir import Operation, SSAValue
 from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind
@@ -21,6 +21,9 @@ Ints = tuple[int, ...] | SSAValue | None
 
 Terms = tuple[tuple[int, ...], ...]
 
+Rounding = Literal["never", "correct", "exact if whole", "open"]
+"""How far IEEE 754 fixes the bits of a float result. Whole numbers add up in any order."""
+
 ONE, TWO = range(1, 2), range(2, 3)
 FIRST, ALL = slice(1), slice(None)
 
@@ -38,6 +41,7 @@ class Tensorial(OnnxOp):
     """
     positive_only: ClassVar[bool] = False
     """Whether `terms` holds only for positive factors."""
+    rounding: ClassVar[Rounding] = "open"
 
     x = Input(0)
 
@@ -55,10 +59,17 @@ class Pointwise(Tensorial):
 class Unary(Pointwise):
     input_count = ONE
 
+    idempotent: ClassVar[bool] = False
+
 
 class Binary(Pointwise):
     input_count = TWO
     same_element = ALL
+
+    neutral: ClassVar[int | None] = None
+    """The second operand that leaves the first as it is."""
+    broadcasts_first: ClassVar[bool] = True
+    """Whether the first operand may be the smaller one."""
 
     y = Input(1)
 
@@ -75,10 +86,18 @@ class Predicate(Pointwise):
     """The result is boolean, whatever the operands are."""
 
 
+class Comparison(Binary, Predicate): ...
+
+
+class Logical(Pointwise):
+    """Operands and result are boolean."""
+
+
 class Movement(Tensorial):
     """Copies elements of its data, and computes nothing."""
 
     terms = ((0,),)
+    rounding = "never"
 
 
 class Reshaping(Movement):
@@ -97,6 +116,9 @@ class WithAxes(Tensorial):
 
 
 class Reduction(WithAxes):
+    keeps_a_single_element: ClassVar[bool] = False
+    """Whether one element is reduced to itself."""
+
     keepdims = integer(1)
     noop_with_empty_axes = integer(0)
 

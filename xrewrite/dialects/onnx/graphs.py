@@ -10,6 +10,7 @@ from xdsl.ir import Attribute, Block, BlockArgument, Operation
 from xrewrite.dialects.onnx import labels
 from xrewrite.dialects.onnx.attributes import to_python
 from xrewrite.dialects.onnx.base import opset_of
+from xrewrite.dialects.onnx.history import least_ir_version
 from xrewrite.dialects.onnx.labels import UNNAMED, Label, ValueInfo
 from xrewrite.dialects.onnx.structure import (
     ConstantOp,
@@ -102,14 +103,6 @@ def set_signature(block: Block, signature: Signature) -> None:
             holder.attributes[labels.ARGUMENTS] = Label(tuple(signature.inputs))
     if signature.proto:
         holder.attributes[labels.PROTO] = Label(signature.proto)
-
-
-# The first opset of each IR version, from 4 on. Version 3 would need initializers to be inputs.
-_IR_VERSIONS = {4: 1, 5: 10, 6: 11, 7: 12, 8: 15, 9: 19, 10: 21, 11: 23, 12: 24, 13: 25, 14: 28}
-
-
-def least_ir_version(opset: int) -> int:
-    return max((version for version, first in _IR_VERSIONS.items() if first <= opset), default=4)
 
 
 def ir_version(module: ModuleOp) -> int:

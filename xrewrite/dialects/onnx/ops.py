@@ -20,6 +20,7 @@ from xrewrite.dialects.onnx.families import (
     ChannelNormalization,
     Convolution,
     Ints,
+    Logical,
     Movement,
     Pointwise,
     Pooling,
@@ -40,15 +41,21 @@ from xrewrite.dialects.onnx.families import (
 
 
 class AddOp(Binary):
+    neutral = 0
+    rounding = "correct"
     commutative = True
     terms = ((0,), (1,))
 
 
 class SubOp(Binary):
+    neutral = 0
+    rounding = "correct"
     terms = ((0,), (1,))
 
 
 class MulOp(Binary):
+    neutral = 1
+    rounding = "correct"
     commutative = True
     terms = ((0, 1),)
 
@@ -56,26 +63,35 @@ class MulOp(Binary):
 class DivOp(Binary):
     """Its term has the divisor too, which takes the reciprocal of a factor."""
 
+    neutral = 1
+    rounding = "correct"
     terms = ((0, 1),)
 
 
 class PowOp(Binary):
+    neutral = 1
+    rounding = "exact if whole"
     same_element = slice(1)
 
 
 class NegOp(Unary):
+    rounding = "never"
     terms = ((0,),)
 
 
 class ReluOp(Unary):
+    idempotent = True
+    rounding = "never"
     terms = ((0,),)
     positive_only = True
 
 
-class SqrtOp(Unary): ...
+class SqrtOp(Unary):
+    rounding = "correct"
 
 
-class ReciprocalOp(Unary): ...
+class ReciprocalOp(Unary):
+    rounding = "correct"
 
 
 class ErfOp(Unary): ...
@@ -87,14 +103,16 @@ class TanhOp(Unary): ...
 class SigmoidOp(Unary): ...
 
 
-class NotOp(Unary): ...
+class NotOp(Unary, Logical): ...
 
 
-class AndOp(Binary):
+class AndOp(Binary, Logical):
+    neutral = 1
     commutative = True
 
 
-class OrOp(Binary):
+class OrOp(Binary, Logical):
+    neutral = 0
     commutative = True
 
 
@@ -102,11 +120,13 @@ class IsNaNOp(Unary, Predicate): ...
 
 
 class ClipOp(Pointwise):
+    rounding = "never"
     input_count = range(1, 4)
     same_element = ALL
 
 
 class WhereOp(Pointwise):
+    rounding = "never"
     input_count = range(3, 4)
     same_element = slice(1, 3)
     terms = ((1,), (2,))
@@ -116,6 +136,7 @@ class WhereOp(Pointwise):
 
 
 class CastOp(Unary):
+    rounding = "correct"
     same_element = None
 
     to = Attr[Element](Element, ...)
@@ -132,6 +153,7 @@ class CastLikeOp(Tensorial):
 
 
 class MatMulOp(Tensorial):
+    rounding = "exact if whole"
     input_count = TWO
     same_element = ALL
     terms = ((0, 1),)
@@ -196,6 +218,7 @@ class AveragePoolOp(Pooling): ...
 
 
 class ReduceMeanOp(Reduction):
+    keeps_a_single_element = True
     terms = ((0,),)
 
 
@@ -373,5 +396,6 @@ class DimOp(ShapeQuery):
 
 
 class RangeOp(Tensorial):
+    rounding = "correct"
     input_count = range(3, 4)
     same_element = ALL

@@ -110,6 +110,7 @@ class ConstantOp(OnnxOp):
 
 
 class ConstantOfShapeOp(Tensorial):
+    rounding = "never"
     input_count = ONE
     same_element = None
 
@@ -246,6 +247,10 @@ class CustomOp(OnnxOp):
     def unwrap(self) -> dict[str, Attribute]:
         entries = self.properties.items()
         return {k.removeprefix(self._ESCAPE): v for k, v in entries if k not in self._OWN}
+
+    @property
+    def standard_name(self) -> str | None:
+        return self.function_name if self.domain_name in ("", "ai.onnx") else None
 
     @property
     def key(self) -> str:

@@ -61,19 +61,19 @@ class OpaqueType(ParametrizedAttribute, TypeAttribute):
 UNKNOWN = UnknownType()
 NONE = NoneType()
 
-Sizes = tuple[int | None, ...]
+DeclaredShape = tuple[int | None, ...]
 """The dimensions of a tensor type, with None for a dynamic one."""
 
 
 @lru_cache(maxsize=4096)
-def tensor_type(element: Attribute, sizes: Sizes | None) -> Attribute:
+def tensor_type(element: Attribute, sizes: DeclaredShape | None) -> Attribute:
     """A tensor type, unranked for None. Cached, as xDSL does not intern attributes."""
     if sizes is None:
         return UnrankedTensorType(element)
     return TensorType(element, [DYNAMIC_INDEX if size is None else size for size in sizes])
 
 
-def split_tensor_type(type: Attribute) -> tuple[Attribute, Sizes | None] | None:
+def split_tensor_type(type: Attribute) -> tuple[Attribute, DeclaredShape | None] | None:
     """The inverse of `tensor_type`, or None for anything but a tensor."""
     if type.__class__ is UnknownType:
         return None

@@ -17,9 +17,10 @@ from xrewrite.dialects.onnx.attributes import (
     from_python,
     to_python,
 )
-from xrewrite.dialects.onnx.base import DEFAULT_OPSET, KNOWN_OPSETS, OPSETS, OnnxOp, producer
+from xrewrite.dialects.onnx.base import DEFAULT_OPSET, OPSETS, OnnxOp, producer
 from xrewrite.dialects.onnx.catalog import BY_OP_TYPE, ONNX_MLIR, op_class
 from xrewrite.dialects.onnx.graphs import Signature, set_signature
+from xrewrite.dialects.onnx.history import KNOWN_OPSETS
 from xrewrite.dialects.onnx.labels import Label, ValueInfo
 from xrewrite.dialects.onnx.structure import (
     ConstantOp,

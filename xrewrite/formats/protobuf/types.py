@@ -129,7 +129,7 @@ def read_value_info(proto: pb.ValueInfoProto) -> ValueInfo:
     name = proto.name
     type, names, whole = _read_serialized_type(proto.type.SerializeToString())
     has_minus_one = not whole and bool(_negative_dims(proto))
-    rest = remainder(proto, "name", *["type"] * whole)
+    rest = remainder(proto, "name", "type") if whole else remainder(proto, "name")
     return ValueInfo(name, type, names, rest, None, has_minus_one)
 
 

@@ -7,7 +7,7 @@ from xrewrite.analysis.dims import Dim, Shape
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import producer
 from xrewrite.dialects.undecided import NotKnownError
-from xrewrite.rewrites.editor import Editor
+from xrewrite.rewrites.engine.editor import Editor
 from xrewrite.rewrites.reshaping import expanded, reshaped, transposed
 
 SWAP = (0, 2, 1, 3)

@@ -14,8 +14,8 @@ from xrewrite.dialects.onnx.structure import CustomOp
 from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.attention import heads
 from xrewrite.rewrites.attention.masking import causal_mask, masked
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.rules import Declined, Done, Outcome, rule
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.rules import Declined, Done, Outcome, rule
 
 
 def _unsupported(op: OnnxOp, inputs: dict[int, str], defaults: dict[str, Any]) -> Declined | None:

@@ -1,23 +1,24 @@
-"""`xrw.attention` as one op of ONNX or of onnxruntime. Each form raises where it doesn't apply."""
+"""`xrw.attention` as ONNX's own Attention, and what any single kernel needs of it."""
 
 import math
-from typing import cast
+from collections.abc import Callable
 
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import SSAValue
 
 from xrewrite.analysis import dims
 from xrewrite.analysis.masks import possible_values
-from xrewrite.dialects.onnx.base import OnnxOp
-from xrewrite.dialects.onnx.elements import BOOL, FLOAT, FLOAT16, INT32
-from xrewrite.dialects.onnx.structure import IfOp, YieldOp
+from xrewrite.dialects.onnx.elements import BOOL, FLOAT, FLOAT16
 from xrewrite.dialects.undecided import require
 from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.attention import heads, masking
 from xrewrite.rewrites.attention.plain import Operands, fill_of
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.reshaping import is_never_empty, sizes
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.reshaping import is_never_empty
 
 _SMALL_BIAS = 16
+
+EmptyGuard = Callable[[SSAValue, SSAValue, SSAValue | None, Editor], SSAValue]
+"""From a kernel's result, the query, and the value if that may be empty where the query isn't."""
 
 
 def _is_exact_in_half(op: AttentionOp, editor: Editor) -> bool:
@@ -27,11 +28,11 @@ def _is_exact_in_half(op: AttentionOp, editor: Editor) -> bool:
     return is_small and op.masked_rows != "mean"
 
 
-def _head_counts(op: AttentionOp, operands: Operands, editor: Editor) -> tuple[int, int]:
+def head_counts(op: AttentionOp, operands: Operands, editor: Editor) -> tuple[int, int]:
     """Of the query, and of key and value. This checks what all the kernels need."""
     known = editor.facts.known
     element = known.element(op.query)
-    has_half_units = "float16" in editor.settings.hardware.matrix_tflops
+    has_half_units = "float16" in editor.state.costs.hardware.matrix_tflops
     require(element is FLOAT or (element is FLOAT16 and has_half_units))
     require(len(op.results) == 1 and not op.dropout_p)
     require(not (op.selects and operands.mask and known.element(operands.mask) is BOOL))
@@ -45,16 +46,16 @@ def _head_counts(op: AttentionOp, operands: Operands, editor: Editor) -> tuple[i
     return count, groups
 
 
-def _bias(op: AttentionOp, mask: SSAValue, editor: Editor) -> SSAValue:
+def bias(op: AttentionOp, mask: SSAValue, editor: Editor) -> SSAValue:
     element = editor.facts.known.element(op.query)
     return masking.additive(mask, fill_of(op, element), op.query, editor)
 
 
-def _may_be_empty(operands: Operands, editor: Editor) -> bool:
+def may_be_empty(operands: Operands, editor: Editor) -> bool:
     return not all(is_never_empty(editor.facts.known.shape(x)) for x in operands[:3])
 
 
-def _of_one_batch(operands: Operands, editor: Editor) -> Operands:
+def of_one_batch(operands: Operands, editor: Editor) -> Operands:
     """A product broadcasts its batches, but a kernel reads past the end of a smaller one."""
     query, key, value, mask = operands
     batches = [editor.facts.known.shape(x)[0] for x in operands[:3]]
@@ -64,42 +65,27 @@ def _of_one_batch(operands: Operands, editor: Editor) -> Operands:
     return Operands(query, key, value, mask)
 
 
-def _unless_empty(
-    kernel: SSAValue, query: SSAValue, value: SSAValue | None, editor: Editor
-) -> SSAValue:
-    """`kernel`, moved into an If: onnxruntime's Attention refuses an empty tensor.
-
-    Give the `value` if it may be empty where the query isn't. The result is then all zeros.
-    """
-    is_full = editor.build("Cast", editor.build("Size", query), to=BOOL)
-    if value is None:
-        otherwise = editor.build("Identity", query)
-    else:
-        has_keys = editor.build("Cast", editor.build("Size", value), to=BOOL)
-        is_full = editor.build("And", is_full, has_keys)
-        otherwise = editor.build("Expand", editor.number(0, query), editor.build("Shape", query))
-    branches = []
-    for op in (cast(OnnxOp, result.owner) for result in (kernel, otherwise)):
-        editor.built.remove(op)
-        op.detach()
-        branches.append(Region(Block([op, YieldOp(operands=[op.output])])))
-    choice = IfOp(operands=[is_full], result_types=[kernel.type], regions=branches)
-    return editor.insert(choice).output
-
-
-def _standard(op: AttentionOp, operands: Operands, editor: Editor, is_flat: bool) -> SSAValue:
-    require(editor.may_use("Attention"))
-    count, groups = _head_counts(op, operands, editor)
+def standard(
+    op: AttentionOp,
+    operands: Operands,
+    editor: Editor,
+    *,
+    is_flat: bool,
+    if_empty: EmptyGuard | None = None,
+) -> list[SSAValue]:
+    """Kernels refuse an empty tensor, so without `if_empty` none may occur."""
+    require(not editor.why_not_use("Attention", editor.facts.element(op.query)))
+    count, groups = head_counts(op, operands, editor)
     is_causal = op.is_causal and op.mask is None and operands.query is op.query
-    query, key, value, mask = operands = _of_one_batch(operands, editor)
+    query, key, value, mask = operands = of_one_batch(operands, editor)
     (*_, length, size), (*_, keys, width) = map(editor.facts.known.shape, (query, value))
-    if may_be_empty := _may_be_empty(operands, editor):
-        require(editor.settings.runtime == "onnxruntime")
+    if needs_guard := may_be_empty(operands, editor):
+        require(if_empty)
         require(size == width)  # so that the query has the shape of the result
     if mask := None if is_causal else mask:
         is_boolean = editor.facts.element(mask) is BOOL
         if not (is_boolean and op.masked_rows == "zero"):
-            mask = masking.above_lowest(_bias(op, mask, editor), editor)
+            mask = masking.above_lowest(bias(op, mask, editor), editor)
         if op.masked_rows == "nan":
             mask = masking.with_nan_rows(mask, editor)
         mask = masking.with_every_pair(mask, query, key, editor)
@@ -108,57 +94,7 @@ def _standard(op: AttentionOp, operands: Operands, editor: Editor, is_flat: bool
         query, key, value = (heads.merge_heads(x, editor) for x in (query, key, value))
         attributes |= {"q_num_heads": count, "kv_num_heads": groups}
     output = editor.build("Attention", query, key, value, mask, **attributes)
-    if may_be_empty:
+    if needs_guard and if_empty:
         is_implied = dims.zero_implies_zero(keys, length)
-        output = _unless_empty(output, query, None if is_implied else value, editor)
-    return heads.split_heads(output, count, editor) if is_flat else output
-
-
-def standard_by_head(op: AttentionOp, operands: Operands, editor: Editor) -> list[SSAValue]:
-    return [_standard(op, operands, editor, is_flat=False)]
-
-
-def standard_by_token(op: AttentionOp, operands: Operands, editor: Editor) -> list[SSAValue]:
-    return [_standard(op, operands, editor, is_flat=True)]
-
-
-def multi_head(op: AttentionOp, operands: Operands, editor: Editor) -> list[SSAValue]:
-    require(editor.settings.runtime == "onnxruntime")
-    count, groups = _head_counts(op, operands, editor)
-    require(count == groups)
-    query, key, value, mask = _of_one_batch(operands, editor)
-    factors = None
-    if mask:
-        mask = _bias(op, mask, editor)
-        if op.masked_rows == "zero" and op.mask:
-            mask, factors = masking.without_hidden_rows(mask, editor)
-        mask = masking.with_every_pair(mask, query, key, editor)
-    flat = (heads.merge_heads(x, editor) for x in (query, key, value))
-    output = editor.build_microsoft(
-        "MultiHeadAttention", *flat, None, None, mask, num_heads=count, scale=op.scale
-    )
-    output = heads.split_heads(output, count, editor)
-    return [editor.build("Mul", output, factors) if factors else output]
-
-
-def group_query(op: AttentionOp, operands: Operands, editor: Editor) -> list[SSAValue]:
-    require(editor.settings.runtime == "onnxruntime" and op.is_causal and op.mask is None)
-    count, groups = _head_counts(op, operands, editor)
-    require(not _may_be_empty(operands, editor))
-    query, key, value = map(editor.facts.known.shape, operands[:3])
-    require(operands.query is op.query and query[2:] == key[2:] == value[2:])
-    require(query[0] == key[0] == value[0])
-    require(math.gcd(*dims.static(query[3:]) or (), 8) == 8)
-    length = editor.build("Cast", sizes(query[2:3], [op.query], editor), to=INT32)
-    last = editor.build("Sub", length, editor.number(1, length))
-    lasts = editor.build("Expand", last, sizes(query[:1], [op.query], editor))
-    output = editor.build_microsoft(
-        "GroupQueryAttention",
-        *(heads.merge_heads(x, editor) for x in operands[:3]),
-        *(None, None, lasts, length),
-        outputs=3,
-        num_heads=count,
-        kv_num_heads=groups,
-        scale=op.scale,
-    )
-    return [heads.split_heads(output, count, editor)]
+        output = if_empty(output, query, None if is_implied else value, editor)
+    return [heads.split_heads(output, count, editor) if is_flat else output]

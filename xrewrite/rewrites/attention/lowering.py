@@ -1,9 +1,7 @@
 """Choosing, by cost, the ONNX ops that an attention runs as."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
@@ -11,54 +9,18 @@ from xrewrite.dialects.onnx import families
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.undecided import UndecidedError
 from xrewrite.dialects.xrw import AttentionOp
-from xrewrite.rewrites.attention import heads, kernels
-from xrewrite.rewrites.attention.plain import Operands, plain_ops, with_guarded_rows
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.profit import Replacements, Trial, likeness
+from xrewrite.rewrites.attention import heads
+from xrewrite.rewrites.attention.forms import PLAIN, USUAL_FORMS, Form
+from xrewrite.rewrites.engine.caches import SweepCache
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.trials import Replacements, Trial, likeness
 from xrewrite.rewrites.reshaping import reshaped, transposed
 
-
-class Form(NamedTuple):
-    name: str
-    build: Callable[[AttentionOp, Operands, Editor], list[SSAValue]]
-    groups_queries: bool = False
-    guards_weights: bool = False
-    """Otherwise a NaN guard goes on the output, which is smaller where there are many keys."""
-
-    def applies_to(self, op: AttentionOp) -> bool:
-        if self.groups_queries and (not op.enable_gqa or op.dropout_mask):
-            return False
-        if op.masked_rows == "guarded":
-            return self.guards_weights or (len(op.results) == 1 and not op.dropout_p)
-        return self.build is not _UNGUARDED
-
-    def results(self, op: AttentionOp, editor: Editor) -> list[SSAValue]:
-        operands = Operands.of(op, editor)
-        operands = operands.grouped(editor) if self.groups_queries else operands
-        results = self.build(op, operands, editor)
-        if op.masked_rows == "guarded" and not self.guards_weights:
-            results = [with_guarded_rows(results[0], operands.value, editor)]
-        if not self.groups_queries:
-            return results
-        shapes = map(editor.facts.known.shape, op.results)
-        return [
-            reshaped(new, shape, op.operands[:3], editor) for new, shape in zip(results, shapes)
-        ]
+_CHEAPEST = SweepCache(dict[Hashable, Form])
 
 
-_UNGUARDED = partial(plain_ops, guards=False)
-PLAIN = Form("plain ops", plain_ops, guards_weights=True)
-_FORMS = (
-    PLAIN,
-    Form("plain ops with grouped queries", plain_ops, True, guards_weights=True),
-    Form("plain ops with a guard on the output", _UNGUARDED),
-    Form("plain ops with grouped queries and a guard on the output", _UNGUARDED, True),
-    Form("Attention", kernels.standard_by_token),
-    Form("Attention by head", kernels.standard_by_head),
-    Form("Attention with grouped queries", kernels.standard_by_head, True),
-    Form("MultiHeadAttention", kernels.multi_head),
-    Form("GroupQueryAttention", kernels.group_query),
-)
+def candidates(editor: Editor) -> Sequence[Form]:
+    return editor.target.attention_forms() or USUAL_FORMS
 
 
 def replacements(old: OnnxOp, results: Sequence[SSAValue], editor: Editor) -> Replacements:
@@ -77,16 +39,17 @@ def replacements(old: OnnxOp, results: Sequence[SSAValue], editor: Editor) -> Re
 
 def cheapest_form(op: AttentionOp, old: OnnxOp, editor: Editor) -> Form:
     """For `op`, which takes the place of `old`. Layers are alike, so each kind is costed once."""
-    if (key := _kind(op, old, editor)) not in editor.memo:
+    if (key := _kind(op, old, editor)) not in (cheapest := editor.caches[_CHEAPEST]):
         ratios: dict[Form, float] = {}
-        for form in (form for form in _FORMS if form.applies_to(op)):
+        for form in (form for form in candidates(editor) if form.applies_to(op)):
             with suppress(UndecidedError), Trial(editor) as trial:
                 results = form.results(op, editor)
                 leaving = [] if op is old else [(op, [])]  # or it would hold on to its operands
-                if comparison := trial.compare([*replacements(old, results, editor), *leaving]):
+                comparison = trial.compare([*replacements(old, results, editor), *leaving])
+                if comparison and not comparison.loses_elsewhere:
                     ratios[form] = comparison.ratio
-        editor.memo[key] = min(ratios, key=ratios.__getitem__, default=PLAIN)
-    return editor.memo[key]
+        cheapest[key] = min(ratios, key=ratios.__getitem__, default=PLAIN)
+    return cheapest[key]
 
 
 def kind_of(values: Sequence[SSAValue], editor: Editor) -> Hashable:

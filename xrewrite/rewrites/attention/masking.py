@@ -9,8 +9,8 @@ from xrewrite.analysis.masks import may_hide_a_row, possible_values
 from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.base import producer
 from xrewrite.dialects.onnx.elements import BOOL
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.profit import once
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.trials import once
 from xrewrite.rewrites.reshaping import expanded, with_rank
 
 

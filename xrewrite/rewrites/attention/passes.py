@@ -2,37 +2,27 @@
 
 from dataclasses import dataclass
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-
 from xrewrite.analysis.attention import Attention, NotAttentionError, attention_at
 from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.elements import BFLOAT16
 from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.attention import importing
-from xrewrite.rewrites.attention.lowering import PLAIN, cheapest_form, kind_of, replacements
+from xrewrite.rewrites.attention.forms import PLAIN
+from xrewrite.rewrites.attention.lowering import cheapest_form, kind_of, replacements
 from xrewrite.rewrites.attention.recognizing import build_attention, masking_of, replace_attention
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.profit import Trial, released, unless_rejected
-from xrewrite.rewrites.rules import Declined, Done, Outcome, RulePass, RuleSet, rule, sharing_facts
-from xrewrite.rewrites.settings import settings_of
-from xrewrite.rewrites.ties import run_with_ties, tie_where_it_pays
-
-
-def _found(op: ops.MatMulOp, editor: Editor) -> Attention | None:
-    found = attention_at(op, editor.facts)
-    if found and editor.settings.keep:
-        gone = released([op.x] * (1 + found.returns_weights), editor)
-        if found.scores not in gone:
-            raise NotAttentionError("one of its nodes is to be kept")
-    return found
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.passes import RulePass
+from xrewrite.rewrites.engine.rules import Declined, Done, Outcome, RuleSet, rule
+from xrewrite.rewrites.engine.state import PassState
+from xrewrite.rewrites.engine.ties import run_with_ties, tie_where_it_pays
+from xrewrite.rewrites.engine.trials import Trial, unless_rejected
 
 
 @rule(ops.MatMulOp, rounds=True)
 def fuse_attention(op: ops.MatMulOp, editor: Editor) -> Outcome:
     """Softmax(scale * q @ k + mask) @ v -> xrw.attention"""
     try:
-        if (found := _found(op, editor)) is None:
+        if (found := attention_at(op, editor.facts)) is None:
             return None
         replace_attention(found, build_attention(found, editor)[1], editor)
     except NotAttentionError as error:
@@ -44,7 +34,7 @@ def fuse_attention(op: ops.MatMulOp, editor: Editor) -> Outcome:
 def faster_attention(op: ops.MatMulOp, editor: Editor) -> Outcome:
     """Softmax(scale * q @ k + mask) @ v -> the cheapest ONNX ops for it, if those are cheaper"""
     try:
-        if (found := _found(op, editor)) is None:
+        if (found := attention_at(op, editor.facts)) is None:
             return None
         if editor.facts.element(op.x) is BFLOAT16:
             return Declined("no kernel takes bfloat16")
@@ -69,8 +59,9 @@ def _try_forms(found: Attention, editor: Editor) -> Outcome:
         # Plain ops are found again, so no measurement may force them, or it would never end.
         if form is PLAIN and not ((gain := trial.compare(changes)) and gain.is_cheaper):
             return Declined("nothing is cheaper than the ops that it has")
-        outcome = trial.conclude(changes)
-        return type(outcome)(f"as {form.name}, {outcome[0]}", outcome.comparison)
+        if isinstance(outcome := trial.conclude(changes), Declined):
+            return outcome._replace(reason=f"as {form.name}, {outcome.reason}")
+        return outcome._replace(detail=f"as {form.name}, {outcome.detail}", is_final=form.is_kernel)
 
 
 @rule(AttentionOp)
@@ -82,11 +73,11 @@ def decompose_attention(op: AttentionOp, editor: Editor) -> Outcome:
 
 @rule(AttentionOp)
 def lower_attention(op: AttentionOp, editor: Editor) -> Outcome:
-    """xrw.attention -> plain ops, Attention, MultiHeadAttention or GroupQueryAttention, by cost"""
+    """xrw.attention -> plain ops, Attention or a kernel of the runtime, by cost"""
     form = cheapest_form(op, op, editor)
     with Trial(editor) as trial:
         trial.conclude(replacements(op, form.results(op, editor), editor), forced=True)
-        return Done(f"as {form.name}")
+        return Done(f"as {form.name}", is_final=form.is_kernel)
 
 
 @dataclass(frozen=True)
@@ -94,16 +85,16 @@ class AttentionFusePass(RulePass):
     """Recognize attention, however it is spelled, as `xrw.attention`."""
 
     name = "attention-fuse"
+    analyzes_first = True
     rules = (fuse_attention, faster_attention, *importing.RULES)
 
     only_if_faster: bool = False
     """Go straight on to ONNX ops, and only where those are cheaper than what is there."""
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    def run(self, state: PassState) -> None:
         rules = [faster_attention] if self.only_if_faster else [fuse_attention, *importing.RULES]
-        with sharing_facts(settings_of(ctx), op, settled=True) as settings:
-            tie_where_it_pays(op, settings)
-            run_with_ties(RuleSet(rules), op, settings)
+        tie_where_it_pays(state)
+        run_with_ties(RuleSet(rules), state)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from xrewrite.dialects.undecided import NotKnownError
 from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.attention import masking
 from xrewrite.rewrites.attention.heads import SWAP, last_two_swapped
-from xrewrite.rewrites.editor import Editor
+from xrewrite.rewrites.engine.editor import Editor
 from xrewrite.rewrites.reshaping import expanded, reshaped, transposed
 
 

@@ -23,8 +23,8 @@ from xrewrite.dialects.onnx.base import OnnxOp, producer
 from xrewrite.dialects.onnx.elements import DOUBLE, Element
 from xrewrite.dialects.xrw import AttentionOp
 from xrewrite.rewrites.attention import heads
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.profit import once
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.trials import once
 from xrewrite.rewrites.reshaping import expanded, reshaped
 
 
@@ -61,8 +61,6 @@ def build_attention(
     """The op, and its results in the shapes of the output and the weights that it stands for."""
     known = editor.facts.known
     scores, output = found.scores, found.output
-    if any(producer(v, ops.DequantizeLinearOp) for op in (scores, output) for v in op.operands):
-        raise NotAttentionError("its products are quantized")
     element = known.element(output.x)
     if not element.is_float:
         raise NotAttentionError("it is not computed in floats")

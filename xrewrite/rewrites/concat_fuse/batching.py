@@ -16,9 +16,9 @@ from xrewrite.rewrites.concat_fuse.pieces import concat_axis, with_inputs
 from xrewrite.rewrites.concat_fuse.products import product_after
 from xrewrite.rewrites.concat_fuse.selections import take_exactly
 from xrewrite.rewrites.concat_fuse.stacking import Form, Stacker
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.profit import Trial, not_cheaper, released
-from xrewrite.rewrites.rules import Declined, Outcome, rule
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.rules import Declined, Outcome, rule
+from xrewrite.rewrites.engine.trials import Trial, not_cheaper, released
 from xrewrite.rewrites.simplify.layout import shaped
 
 Group = list[int]
@@ -34,7 +34,7 @@ def _forms(op: ops.ConcatOp, stacker: Stacker) -> list[Form | None]:
         except UndecidedError:
             return None
         # A fused kernel does pointwise work on the way, for nothing.
-        is_free = stacker.editor.settings.fused_kernels and found.is_pointwise
+        is_free = stacker.editor.target.is_compiled and found.is_pointwise
         return found if found.way and not is_free else None
 
     forms, facts = list(map(form, op.operands)), stacker.facts
@@ -59,7 +59,7 @@ def _batched(
                 *trial.kernels([joined]),
                 *[joining(joined, axis, 1, known)] * (len(group) < len(operands)),
             ]
-            comparison = editor.costs.compare(
+            comparison = editor.state.costs.compare(
                 [*released(values, editor), joining(joined, axis, len(group), known)], new
             )
         except UndecidedError:

@@ -11,9 +11,9 @@ from xrewrite.dialects.onnx import families, labels, ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
 from xrewrite.dialects.onnx.structure import YieldOp
 from xrewrite.dialects.xrw import FusedConcatOp
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.profit import Trial
-from xrewrite.rewrites.rules import Declined, Outcome, Rule, rule
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.rules import Declined, Outcome, Rule, rule
+from xrewrite.rewrites.engine.trials import Trial
 
 Policy = Literal["strict", "relaxed", "cost"]
 
@@ -27,7 +27,7 @@ def _work_before(value: SSAValue, concat: ops.ConcatOp, editor: Editor) -> list[
     while pending:
         wanted[value := pending.pop()] += 1
         op = producer(value, families.Pointwise)
-        if op is None or op.parent is not concat.parent or editor.settings.keeps(op):
+        if op is None or op.parent is not concat.parent or not editor.is_movable(op):
             continue
         if sum(1 for _ in islice(value.uses, wanted[value] + 1)) == wanted[value]:
             found.append(op)
@@ -39,7 +39,7 @@ def _work_after(concat: ops.ConcatOp, editor: Editor) -> list[OnnxOp]:
     found, value = list[OnnxOp](), concat.output
     while isinstance(op := value.get_user_of_unique_use(), families.Pointwise):
         widens = editor.facts.shape(op.output) != editor.facts.shape(value)
-        if widens or op.parent is not concat.parent or editor.settings.keeps(op):
+        if widens or op.parent is not concat.parent or not editor.is_movable(op):
             break
         found.append(op)
         value = op.output

@@ -16,9 +16,9 @@ from xrewrite.dialects.onnx.structure import ConstantOp
 from xrewrite.dialects.onnx.tensors import Joined, Mapped, Tensor
 from xrewrite.dialects.undecided import NotKnownError
 from xrewrite.rewrites.concat_fuse.selections import selection_of, take_exactly
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.profit import Trial
-from xrewrite.rewrites.rules import Declined, Outcome, rule
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.rules import Declined, Outcome, rule
+from xrewrite.rewrites.engine.trials import Trial
 from xrewrite.rewrites.simplify.layout import shaped
 
 
@@ -36,7 +36,12 @@ def merged_lookup(
     """Look position i of `axis` up in table i. An index out of range gets a row past the end."""
     element, rank = editor.facts.element(indices), len(editor.facts.known.shape(indices))
     rows = np.array([table.shape[0] for table in tables])
-    if element is None or editor.opset < 10 or rows.sum() > MAX_DIM or tables[0].element.bits < 8:
+    if (
+        element is None
+        or not editor.has("Mod")
+        or rows.sum() > MAX_DIM
+        or tables[0].element.bits < 8
+    ):
         raise NotKnownError
 
     def along_axis(numbers: Array) -> SSAValue:
@@ -62,7 +67,7 @@ def pointwise_into_table(op: families.Pointwise, editor: Editor) -> Outcome:
     tensors = [table if value is lookup.output else facts.tensor(value) for value in op.inputs]
     if not all(t is None or t is table or factors.fits(t.shape, table.shape[1:]) for t in tensors):
         return None
-    if any(use.operation is not op for use in lookup.output.uses) or editor.settings.keeps(lookup):
+    if any(use.operation is not op for use in lookup.output.uses):
         return None
     if not editor.exclusive(lookup.x, ConstantOp):
         return Declined("the table is shared")

@@ -1,18 +1,17 @@
 """Concats of slices, and slices of concats."""
 
 from bisect import bisect_right
-from itertools import accumulate, groupby, pairwise
+from itertools import groupby, pairwise
 
 from xdsl.ir import SSAValue
 
-from xrewrite.analysis import dims
 from xrewrite.analysis.shapes.rules import axis_in
 from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.base import producer
-from xrewrite.rewrites.concat_fuse.selections import selection_of, take_exactly
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.profit import Trial
-from xrewrite.rewrites.rules import Outcome, rule
+from xrewrite.rewrites.concat_fuse.selections import offsets_of, selection_of, take_exactly
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.rules import Outcome, rule
+from xrewrite.rewrites.engine.trials import Trial
 from xrewrite.rewrites.simplify.layout import shaped
 
 
@@ -72,10 +71,7 @@ def slice_of_concat(op: ops.SliceOp | ops.GatherOp | ops.SplitOp, editor: Editor
     if (concat := producer(op.x, ops.ConcatOp)) is None:
         return None
     known, axis = editor.facts.known, concat_axis(concat, editor)
-    if (key := ("offsets", concat)) not in editor.memo:
-        sizes = dims.static(known.shape(value)[axis] for value in concat.operands)
-        editor.memo[key] = sizes and [0, *accumulate(sizes)]
-    offsets = editor.memo[key]
+    offsets = offsets_of(concat, concat.operands, axis, editor)
     selections = [found for result in op.results if (found := selection_of(result, editor))]
     if not offsets or len(selections) < len(op.results):
         return None

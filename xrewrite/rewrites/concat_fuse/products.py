@@ -13,11 +13,13 @@ from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import DOUBLE, FLOAT
 from xrewrite.dialects.onnx.tensors import Computed, Tensor
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.profit import Trial, unless_rejected
-from xrewrite.rewrites.rules import Outcome, rule
+from xrewrite.rewrites.engine.caches import SweepCache
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.rules import Outcome, rule
+from xrewrite.rewrites.engine.trials import Trial, unless_rejected
 
 _MAX_TERMS = 8
+_READERS_BY_KIND = SweepCache(dict[SSAValue, dict[Hashable, list[OnnxOp]]])
 
 
 class Product(NamedTuple):
@@ -28,7 +30,7 @@ class Product(NamedTuple):
 
 
 def _own_weight(op: OnnxOp, editor: Editor) -> Tensor | None:
-    return None if editor.settings.keeps(op) else editor.exclusive_tensor(op.input(1))
+    return editor.exclusive_tensor(op.input(1)) if editor.may_replace(op) else None
 
 
 def product_after(concat: ops.ConcatOp, editor: Editor) -> Product | None:
@@ -115,12 +117,12 @@ def sibling_products(op: families.Tensorial, editor: Editor) -> Outcome:
     x = op.x
     if x.has_one_use() or (kind := _kind(op, x, editor)) is None:
         return None
-    if (key := ("siblings", x)) not in editor.memo:
-        editor.memo[key] = defaultdict(list)
+    if x not in (readers := editor.caches[_READERS_BY_KIND]):
+        readers[x] = defaultdict(list)
         for use in reversed(list(x.uses)):
-            editor.memo[key][_kind(use.operation, x, editor)].append(use.operation)
+            readers[x][_kind(use.operation, x, editor)].append(cast(OnnxOp, use.operation))
     # The sweep goes in order, so `op` comes before the others.
-    siblings = [other for other in editor.memo[key].pop(kind, ()) if other.parent]
+    siblings = [other for other in readers[x].pop(kind, ()) if other.parent]
     if len(siblings) < 2 or op not in siblings:
         return None
     shapes = tuple(editor.facts.shape(other.operands[1]) for other in siblings)

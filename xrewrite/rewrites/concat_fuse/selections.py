@@ -6,23 +6,35 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
-from xdsl.ir import OpResult, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from xrewrite.analysis import dims
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import producer
-from xrewrite.rewrites.editor import Editor
+from xrewrite.rewrites.engine.caches import SweepCache
+from xrewrite.rewrites.engine.editor import Editor
 from xrewrite.rewrites.simplify.layout import reshape_to, shaped
 from xrewrite.rewrites.simplify.slices import slice_to, static_cut
 
 _MAX_POSITIONS = 1 << 22
 """Rules make lists of them."""
+_OFFSETS = SweepCache(dict[Operation, list[int] | None])
 
 
 class Selection(NamedTuple):
     source: SSAValue
     axis: int
     positions: Sequence[int]
+
+
+def offsets_of(
+    op: Operation, pieces: Sequence[SSAValue], axis: int, editor: Editor
+) -> list[int] | None:
+    """Where each piece of a Concat or a Split begins, and where the last ends."""
+    if op not in (by_op := editor.caches[_OFFSETS]):
+        sizes = dims.static(editor.facts.known.shape(piece)[axis] for piece in pieces)
+        by_op[op] = [0, *accumulate(sizes)] if sizes else None
+    return by_op[op]
 
 
 def selection_of(value: SSAValue, editor: Editor) -> Selection | None:
@@ -45,13 +57,11 @@ def selection_of(value: SSAValue, editor: Editor) -> Selection | None:
             Selection(op.x, op.axis % len(shape), [p % size for p in picks]) if is_valid else None
         )
     if isinstance(op, ops.SplitOp) and isinstance(value, OpResult):
-        if (key := ("offsets", op)) not in editor.memo:
-            sizes = dims.static(facts.known.shape(result)[op.axis] for result in op.results)
-            editor.memo[key] = sizes and [0, *accumulate(sizes)]
-        ends = editor.memo[key]
-        return ends and Selection(
-            op.x, op.axis % len(shape), range(*ends[value.index : value.index + 2])
-        )
+        ends = offsets_of(op, op.results, op.axis, editor)
+        if ends:
+            return Selection(
+                op.x, op.axis % len(shape), range(*ends[value.index : value.index + 2])
+            )
     return None
 
 

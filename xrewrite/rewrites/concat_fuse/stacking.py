@@ -16,7 +16,7 @@ from xrewrite.dialects.onnx.structure import ConstantOp
 from xrewrite.dialects.onnx.tensors import Tensor
 from xrewrite.rewrites.concat_fuse.lookups import merged_lookup, table_of
 from xrewrite.rewrites.concat_fuse.selections import selection_of, take
-from xrewrite.rewrites.editor import Editor
+from xrewrite.rewrites.engine.editor import Editor
 from xrewrite.rewrites.simplify.layout import shaped
 
 _MAX_DEPTH = 8

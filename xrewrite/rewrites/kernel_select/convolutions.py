@@ -8,15 +8,12 @@ from xrewrite.costmodel.counting.moving import reordering
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.elements import FLOAT, Array
 from xrewrite.dialects.onnx.tensors import Computed, Tensor
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.profit import Trial, likeness, unless_rejected
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.rules import Declined, Outcome, rule
+from xrewrite.rewrites.engine.trials import Trial, likeness, unless_rejected
 from xrewrite.rewrites.reshaping import reshaped
-from xrewrite.rewrites.rules import Declined, Outcome, rule
 from xrewrite.rewrites.simplify.layout import shaped
 from xrewrite.rewrites.simplify.shape_values import END
-
-CHANNEL_BLOCK = 16
-"""The direct kernels work on this many channels at once."""
 
 
 def _own_kernel(op: families.Convolution, editor: Editor) -> Tensor | None:
@@ -39,10 +36,10 @@ def _image_conv(
 @rule(ops.ConvOp, rounds=True)
 def conv_as_2d(op: ops.ConvOp, editor: Editor) -> Outcome:
     """Conv(x, w) in one dimension -> Squeeze(Conv(Unsqueeze(x), w))"""
-    if (weight := _own_kernel(op, editor)) is None:
+    if not (weight := _own_kernel(op, editor)) or not (block := editor.state.costs.channel_block):
         return None
-    if op.group != 1 or weight.shape[0] % CHANNEL_BLOCK or weight.shape[1] % CHANNEL_BLOCK:
-        return Declined(f"its channels don't fill blocks of {CHANNEL_BLOCK}")
+    if op.group != 1 or weight.shape[0] % block or weight.shape[1] % block:
+        return Declined(f"its channels don't fill blocks of {block}")
     attributes = {
         key: (1, *value)
         for key in ("dilations", "strides", "kernel_shape")
@@ -65,7 +62,7 @@ def conv_as_2d(op: ops.ConvOp, editor: Editor) -> Outcome:
 @rule(ops.ConvTransposeOp, rounds=True)
 def conv_transpose_as_conv(op: ops.ConvTransposeOp, editor: Editor) -> Outcome:
     """ConvTranspose<stride s>(x, w) -> a Conv with s phases for each channel, interleaved"""
-    if (weight := _own_kernel(op, editor)) is None:
+    if not (weight := _own_kernel(op, editor)) or not (block := editor.state.costs.channel_block):
         return None
     (inputs, outputs, window), (stride,) = weight.shape, op.strides or (1,)
     before, after = op.pads or (0, 0)
@@ -73,12 +70,12 @@ def conv_transpose_as_conv(op: ops.ConvTransposeOp, editor: Editor) -> Outcome:
         return None
     if any(op.output_padding or ()) or (op.dilations or (1,)) != (1,):
         return None
-    if window % stride or inputs % CHANNEL_BLOCK or outputs * stride % CHANNEL_BLOCK:
+    if window % stride or inputs % block or outputs * stride % block:
         return Declined("its window is no multiple of its stride, or its channels fill no blocks")
     if dims.low(editor.facts.known.shape(op.x)[2]) <= 0 and window - stride > before + after:
         return Declined("it may turn an empty input into padding, which a Conv refuses")
     bias, taps = editor.facts.array(op.bias), window // stride
-    if op.bias and (bias is None or not editor.may_grow(bias.nbytes * (stride - 1))):
+    if op.bias and (bias is None or not editor.growth.spend(bias.nbytes * (stride - 1))):
         return None
 
     def by_phase() -> Array:

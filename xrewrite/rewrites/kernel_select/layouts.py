@@ -5,10 +5,10 @@ from xdsl.ir import SSAValue
 from xrewrite.analysis import dims
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import producer
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.profit import Trial
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.rules import Outcome, rule
+from xrewrite.rewrites.engine.trials import Trial
 from xrewrite.rewrites.reshaping import permutation_of, transposed
-from xrewrite.rewrites.rules import Outcome, rule
 
 _MAX_OPS = 12
 
@@ -30,7 +30,7 @@ def untransposed(x: SSAValue, perm: tuple[int, ...], editor: Editor) -> SSAValue
         if isinstance(op, ops.TransposeOp) and permutation_of(op, editor) == inverse:
             made[value] = op.x
             return True
-        if not isinstance(op, families.Pointwise) or editor.settings.keeps(op):
+        if not isinstance(op, families.Pointwise) or not editor.is_movable(op):
             return False
         if depth + len(order) > _MAX_OPS or not all(reaches(v, depth + 1) for v in op.inputs if v):
             return False

@@ -5,10 +5,7 @@ from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult, SSAValue
-from xdsl.passes import ModulePass
 
 from xrewrite.analysis import dims, factors, idioms
 from xrewrite.analysis.dims import Dim
@@ -21,59 +18,48 @@ from xrewrite.dialects.onnx.elements import BFLOAT16, Element
 from xrewrite.dialects.onnx.graphs import all_ops
 from xrewrite.dialects.onnx.tensors import LARGE_BYTES, Splat, Tensor, tensor_of
 from xrewrite.dialects.undecided import UndecidedError
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.refusals import RefusedError
-from xrewrite.rewrites.rules import Declined, Done, editor_for, sharing_facts
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.passes import OnnxPass
+from xrewrite.rewrites.engine.rules import Declined, Done, Rule
+from xrewrite.rewrites.engine.state import PassState
 from xrewrite.rewrites.scale_fold import limits
 from xrewrite.rewrites.scale_fold.search import Plan, Search
-from xrewrite.rewrites.settings import Journal, settings_of
 
 _MAX_ROUNDS = 4
 
 
 @dataclass(frozen=True)
-class ScaleFoldPass(ModulePass):
+class ScaleFoldPass(OnnxPass):
     """Fold constant scales into weights."""
 
     name = "scale-fold"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if scales := [s for s in all_ops(op) if isinstance(s, ops.MulOp | ops.DivOp)]:
-            with sharing_facts(settings_of(ctx), op) as settings:
-                self._fold(scales, _Folder(op, editor_for(op, settings)), settings.journal)
-
-    def _fold(
-        self, scales: list[ops.MulOp | ops.DivOp], folder: "_Folder", journal: Journal
-    ) -> None:
+    def run(self, state: PassState) -> None:
+        scales = [op for op in all_ops(state.module) if isinstance(op, ops.MulOp | ops.DivOp)]
+        if not scales:
+            return
+        folder = _Folder(editor := Editor(state))
+        fold = Rule(self.name, (), lambda op, _: folder.fold(op))
         # Folding one scale can clear the way for another.
         for _ in range(_MAX_ROUNDS):
-            left = []
-            for scale in scales:
-                match folder.fold(scale) if scale.parent else None:
-                    case Done(detail):
-                        journal.applied(self.name, scale, detail)
-                    case Declined(reason):
-                        journal.declined(self.name, scale, reason)
-                        left.append(scale)
-                    case None:
-                        pass
-            if not folder.take_progress():
+            folded = [fold.apply(scale, editor) for scale in scales if scale.parent]
+            if not any(folded):
                 break
-            scales = left
+            scales = [scale for scale in scales if scale in folder.candidates]
 
 
 class _Folder:
-    def __init__(self, module: ModuleOp, editor: Editor) -> None:
+    def __init__(self, editor: Editor) -> None:
         self.editor, self.facts = editor, editor.facts
         fixed: dict[Operation, str] = {}
         self.gains: dict[Operation, str] = {}
-        for op in all_ops(module):
-            if editor.settings.keeps(op):
-                fixed[op] = "it is to be kept"
-            elif self.facts.is_malformed(op):
+        self.candidates = set[Operation]()
+        """The ops that have turned out to be scales."""
+        for op in all_ops(editor.state.module):
+            if self.facts.is_malformed(op):
                 fixed[op] = "its operands or attributes make no sense"
             elif op.results and (
-                reason := editor.refusals.why_not_change(op.results[0], rounds=True)
+                reason := editor.guards.why_not_change(op.results[0], rounds=True)
             ):
                 fixed[op] = reason
             if idiom := idioms.idiom_at(op, self.facts):
@@ -81,12 +67,7 @@ class _Folder:
                 fixed |= dict.fromkeys(idiom.ops, reason)
                 if isinstance(idiom, idioms.Norm) and (gain := idioms.gain_of(idiom, self.facts)):
                     self.gains[gain] = reason
-        self.search = Search(module, self.facts, fixed)
-        self._progress = False
-
-    def take_progress(self) -> bool:
-        progress, self._progress = self._progress, False
-        return progress
+        self.search = Search(editor, fixed)
 
     def fold(self, op: ops.MulOp | ops.DivOp) -> Done | Declined | None:
         """None if `op` is not a scale."""
@@ -99,6 +80,7 @@ class _Folder:
             return default and Declined(limits.why_not_constant(default))
         if max(sizes) <= 1 or sizes[index] > MAX_EVALUATED or tensor.size == 0:
             return None  # part of a constant expression, or a product with a weight
+        self.candidates.add(op)
         if not tensor.element.is_float:
             is_shape = self.facts[op.output].entries is not None
             return None if is_shape else Declined("integer arithmetic truncates and wraps")
@@ -128,7 +110,8 @@ class _Folder:
             return Declined("in bfloat16, rounding elsewhere is worth it only if a weight takes it")
         plan.copies.pop((op, index), None)
         moved = [self._mul_on(user.operands[place]) for user, place in plan.relocated]
-        gain = self.editor.costs.compare([op], moved) if self.editor.settings.explains else None
+        state = self.editor.state
+        gain = state.costs.compare([op], moved) if state.journal.is_detailed else None
         return self._remove(
             op, index, self._realize(plan, tensor.element) + (f"; {gain}" if gain else "")
         )
@@ -150,7 +133,9 @@ class _Folder:
                 or dims.at_least(dims.product(shape), dims.product(old))
             ):
                 return False
-            comparison = self.editor.costs.compare([self._mul_on(best)], [self._mul_on(value)])
+            comparison = self.editor.state.costs.compare(
+                [self._mul_on(best)], [self._mul_on(value)]
+            )
             return comparison is not None and comparison.is_cheaper
 
         with suppress(BlockedError, UndecidedError):
@@ -159,16 +144,9 @@ class _Folder:
                 best = user.operands[place]
         return plan
 
-    def _remove(self, op: OnnxOp, constant_index: int, detail: str) -> Done | Declined:
+    def _remove(self, op: OnnxOp, constant_index: int, detail: str) -> Done:
         self.editor.at(op)
-        try:
-            self.editor.replace(op, [op.operands[1 - constant_index]])
-            self.editor.check()
-        except RefusedError as error:
-            self.editor.roll_back()
-            return Declined(str(error))
-        self.editor.commit()
-        self._progress = True
+        self.editor.replace(op, [op.operands[1 - constant_index]])
         return Done(detail)
 
     def _realize(self, plan: Plan, element: Element) -> str:

@@ -15,7 +15,7 @@ from xrewrite.analysis.axes import Indexing, indexing_of
 from xrewrite.analysis.factors import ONE, BlockedError, Factor, inverse, is_one, times
 from xrewrite.analysis.facts import Facts
 from xrewrite.dialects.onnx import ops
-from xrewrite.dialects.onnx.base import OnnxOp, producer
+from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.families import Movement, Tensorial, Terms
 
 Factors = Mapping[int, Factor]
@@ -51,8 +51,6 @@ class Equation:
         self.terms = terms_of(op, facts)
         if not self.terms or not set(given) <= {index for term in self.terms for index in term}:
             raise BlockedError("it needs the unscaled value" if given else "it is not linear")
-        if isinstance(op, ops.DequantizeLinearOp) and producer(op.x, ops.QuantizeLinearOp):
-            raise BlockedError("it must keep the scale of its QuantizeLinear")
         self.scaled_results = range(len(op.results) if isinstance(op, ops.SplitOp) else 1)
 
     @functools.cached_property

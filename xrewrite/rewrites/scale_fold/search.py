@@ -7,19 +7,18 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import cast
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
 from xrewrite.analysis import factors
 from xrewrite.analysis.factors import ONE, BlockedError, Factor, agree, is_one
-from xrewrite.analysis.facts import Facts
 from xrewrite.analysis.uses import readers
 from xrewrite.dialects.onnx import ops
-from xrewrite.dialects.onnx.base import OnnxOp, producer
+from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import Element
 from xrewrite.dialects.onnx.graphs import all_ops
 from xrewrite.dialects.onnx.structure import Terminator
 from xrewrite.dialects.onnx.tensors import Splat
+from xrewrite.rewrites.engine.editor import Editor
 from xrewrite.rewrites.scale_fold import limits
 from xrewrite.rewrites.scale_fold.equations import Equation, Factors, Solution, terms_of
 
@@ -61,10 +60,10 @@ class Search:
     """Depth first. Producers come before other users, the latest first, so that a value has heard
     from all the ops that the scale came through before it settles."""
 
-    def __init__(self, module: ModuleOp, facts: Facts, fixed: Mapping[Operation, str]) -> None:
+    def __init__(self, editor: Editor, fixed: Mapping[Operation, str]) -> None:
         """`fixed` has the ops that must stay as they are, with the reason."""
-        self.facts, self.fixed = facts, fixed
-        self.positions = {op: position for position, op in enumerate(all_ops(module))}
+        self.facts, self.guards, self.fixed = editor.facts, editor.guards, fixed
+        self.positions = {op: position for position, op in enumerate(all_ops(editor.state.module))}
         self.spare_steps = _SPARE_STEPS + _SPARE_STEPS_PER_OP * len(self.positions)
         self.steps = 0
 
@@ -184,9 +183,10 @@ class Search:
 
     def _relocate(self, plan: Plan, op: OnnxOp, index: int, factor: Factor) -> None:
         value, factor = op.operands[index], list(factors.completions(factor))[-1]
-        # A runtime would fold a Mul on a weight into a copy of it; and a QDQ group must stay whole.
-        if self.facts.tensor(value) or producer(value, ops.DequantizeLinearOp):
-            raise BlockedError("it is a weight, or quantized")
+        if self.facts.tensor(value):  # a runtime would fold a Mul on it into a copy
+            raise BlockedError("it is a weight")
+        if reason := self.guards.why_not_intercept(value):
+            raise BlockedError(reason)
         fits = factors.fits(factor.shape, self.facts.shape(value))
         if plan.relocated or not (fits and self.may_hold and self.may_hold(value)):
             raise BlockedError("a Mul would be no cheaper here")

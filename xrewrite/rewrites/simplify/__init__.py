@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-
-from xrewrite.rewrites.rules import RulePass, RuleSet, sharing_facts
-from xrewrite.rewrites.settings import settings_of
+from xrewrite.rewrites.engine.passes import RulePass
+from xrewrite.rewrites.engine.rules import RuleSet
+from xrewrite.rewrites.engine.state import PassState
+from xrewrite.rewrites.engine.ties import tie_axes, tie_where_it_pays
 from xrewrite.rewrites.simplify import (
     affine,
     constants,
@@ -17,7 +16,6 @@ from xrewrite.rewrites.simplify import (
     shape_values,
     slices,
 )
-from xrewrite.rewrites.ties import tie_axes, tie_where_it_pays
 
 RULES = RuleSet(
     [
@@ -33,9 +31,8 @@ RULES = RuleSet(
     ]
 )
 
-CANONICALIZATION = RuleSet(
-    rule for rule in RULES.rules if rule not in (*duplicates.RULES, *shape_values.ORDERED_RULES)
-)
+_ORDERED = (*duplicates.RULES, *shape_values.ORDERED_RULES)
+CANONICALIZATION = RuleSet(rule for rule in RULES.rules if rule not in _ORDERED)
 """Without the rules that remember earlier ops: xDSL visits in any order, and has `cse`."""
 
 
@@ -46,7 +43,6 @@ class SimplifyPass(RulePass):
     name = "simplify"
     rules = (tie_axes, *RULES.rules)
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        with sharing_facts(settings_of(ctx), op) as settings:
-            tie_where_it_pays(op, settings)
-            RULES.run(op, settings)
+    def run(self, state: PassState) -> None:
+        tie_where_it_pays(state)
+        RULES.run(state)

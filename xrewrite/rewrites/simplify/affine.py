@@ -12,8 +12,8 @@ from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import producer
 from xrewrite.dialects.onnx.elements import DOUBLE, FLOAT, FLOAT16, Array
 from xrewrite.dialects.onnx.structure import ConstantOp
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.rules import Declined, Outcome, rule
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.rules import Declined, Outcome, rule
 from xrewrite.rewrites.simplify.layout import zero_padding
 from xrewrite.rewrites.weights import harm_of_scaling, summed_axes
 
@@ -126,8 +126,6 @@ def matmul_add(op: ops.AddOp, editor: Editor) -> Outcome:
             return None
         if facts.rank(product.x) != 2 or facts.rank(product.y) != 2:
             return None
-        if any(producer(v, ops.DequantizeLinearOp) for v in product.operands):
-            return Declined("the product is quantized")
         if facts.shape(op.output) != facts.shape(value):
             return Declined("the addend may be larger than the product")
         return editor.build(

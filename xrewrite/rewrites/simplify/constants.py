@@ -15,9 +15,9 @@ from xrewrite.dialects.onnx.evaluation import KERNELS, Static, evaluate
 from xrewrite.dialects.onnx.structure import ConstantOp, IfOp, yielded
 from xrewrite.dialects.onnx.tensors import Computed, Splat, Tensor, tensor_of
 from xrewrite.errors import ModelError
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.refusals import ENDS_IN_A_STEP
-from xrewrite.rewrites.rules import Declined, Done, Outcome, rule
+from xrewrite.rewrites.engine.editor import Editor, is_unread
+from xrewrite.rewrites.engine.guards import ENDS_IN_A_STEP
+from xrewrite.rewrites.engine.rules import Declined, Done, Outcome, rule
 from xrewrite.rewrites.weights import harm_of_scaling
 
 _MAX_ELEMENTS = 1 << 23
@@ -29,7 +29,7 @@ _MAX_DEPTH = 16
 @rule(OnnxOp)
 def dead_code(op: OnnxOp, editor: Editor) -> Outcome:
     """A node that nothing reads -> nothing"""
-    if not op.results or op.results[0].first_use or not editor.is_dead(op):
+    if not op.results or op.results[0].first_use or not (is_unread(op) and editor.may_erase(op)):
         return None
     editor.erase(op)
     return Done()
@@ -53,7 +53,7 @@ def fold_constant(op: families.Tensorial, editor: Editor) -> Outcome:
     if not is_known and not isinstance(op, families.Movement) and facts.keeps_bits(op.output):
         return Declined(ENDS_IN_A_STEP)
     growth = sum(element.byte_count(math.prod(shape)) for shape in shapes) - _freed(op, editor)
-    if not editor.may_grow(growth):
+    if not editor.growth.spend(growth):
         return Declined("the constant would grow the model")
     tensors = (
         [f.tensor for f in results if f.tensor] if is_known else _fold(op, inputs, shapes, element)
@@ -69,7 +69,7 @@ def _freed(op: OnnxOp, editor: Editor) -> int:
         if (constant := producer(value, ConstantOp))
         and constant.tensor
         and all(use.operation is op for use in value.uses)
-        and not editor.settings.keeps(constant)
+        and editor.may_erase(constant)
     )
 
 
@@ -118,16 +118,14 @@ def known_branch(op: IfOp, editor: Editor) -> Outcome:
     condition = editor.facts.ints(op.condition)
     if condition is None or len(condition) != 1:
         return None
-    taken, dropped = op.regions if condition[0] else reversed(op.regions)
-    if any(map(editor.settings.keeps, dropped.walk())):
-        return Declined("the other branch has a node that is to be kept")
+    taken = op.regions[0 if condition[0] else 1]
     values = yielded(taken.block)
     moved = list(taken.block.ops)[:-1]
     for inner in moved:
         editor.changes.move(inner, InsertPoint.before(op))
     editor.replace(op, values)
     for inner in moved:
-        if not editor.settings.keeps(inner):
+        if editor.is_movable(inner):
             inner.attributes.pop(labels.RESULTS, None)  # other subgraphs may use the same names
     return Done()
 

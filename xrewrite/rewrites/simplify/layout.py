@@ -10,8 +10,8 @@ from xrewrite.analysis.shapes.reshaping import reshaped
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp, producer
 from xrewrite.dialects.undecided import NotKnownError
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.rules import Outcome, rule
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.rules import Outcome, rule
 from xrewrite.rewrites.simplify.no_ops import keeps_order
 from xrewrite.rewrites.simplify.shape_values import constant_target
 

@@ -8,11 +8,12 @@ from xrewrite.analysis.uses import is_output
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.structure import Terminator
-from xrewrite.rewrites.declarations import Outputs
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.rules import Declined, Outcome, rule
+from xrewrite.rewrites.engine.caches import SweepCache
+from xrewrite.rewrites.engine.declarations import Outputs
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.rules import Declined, Outcome, rule
 
-_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": 1, "Or": 0, "Xor": 0}
+_OUTPUTS = SweepCache(dict[Operation, Outputs])
 
 
 def keeps_shape(op: OnnxOp, value: SSAValue, editor: Editor) -> bool:
@@ -26,7 +27,7 @@ def identity(op: ops.IdentityOp, editor: Editor) -> Outcome:
     owner = op.x.owner
     has_free_name = isinstance(owner, Operation) and owner.parent is op.parent
     if is_output(op.output) and (
-        not has_free_name or is_output(op.x) or editor.settings.keeps(owner)
+        not has_free_name or is_output(op.x) or not editor.is_movable(owner)
     ):
         return None
     if any(_would_mislead(use, op.x, editor) for use in op.output.uses):
@@ -37,9 +38,9 @@ def identity(op: ops.IdentityOp, editor: Editor) -> Outcome:
 def _would_mislead(use: Use, value: SSAValue, editor: Editor) -> bool:
     if not isinstance(end := use.operation, Terminator) or end.parent is None:
         return False
-    if (key := ("outputs", end)) not in editor.memo:
-        editor.memo[key] = Outputs(end.parent, editor.facts)
-    outputs: Outputs = editor.memo[key]
+    if end not in (by_end := editor.caches[_OUTPUTS]):
+        by_end[end] = Outputs(end.parent, editor.facts)
+    outputs = by_end[end]
     return use.index < len(outputs.infos) and outputs.mislead(use.index, value)
 
 
@@ -67,10 +68,10 @@ def same_shape(op: families.Movement, editor: Editor) -> Outcome:
     return op.x if len(op.results) == 1 and keeps_shape(op, op.x, editor) else None
 
 
-@rule("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
+@rule(families.Reduction)
 def single_element_reduction(op: families.Reduction, editor: Editor) -> Outcome:
     """A sum, mean, product, minimum or maximum over axes of size 1, which it keeps -> x"""
-    return op.x if keeps_shape(op, op.x, editor) else None
+    return op.x if op.keeps_a_single_element and keeps_shape(op, op.x, editor) else None
 
 
 @rule(ops.TransposeOp)
@@ -113,12 +114,12 @@ def empty_pad(op: ops.PadOp, editor: Editor) -> Outcome:
     return None if any(editor.facts.known.ints(op.pads)) else op.x
 
 
-@rule(*_NEUTRAL)
+@rule(families.Binary)
 def neutral_operand(op: families.Binary, editor: Editor) -> Outcome:
     """x + 0, x - 0, x * 1, x / 1, x ^ 1, x and true, x or false -> x"""
     facts = editor.facts
-    for x, constant in orders(op):
-        is_neutral = facts.tensor(constant) and facts.uniform(constant) == _NEUTRAL[op.op_type]
+    for x, constant in orders(op) if op.neutral is not None else ():
+        is_neutral = facts.tensor(constant) and facts.uniform(constant) == op.neutral
         if is_neutral and (facts.rank(constant) == 0 or keeps_shape(op, x, editor)):
             return x
     return None

@@ -8,8 +8,8 @@ from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import producer
 from xrewrite.dialects.onnx.elements import BFLOAT16, DOUBLE, FLOAT, Element
 from xrewrite.dialects.onnx.structure import ConstantOfShapeOp
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.rules import Declined, Outcome, rule
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.rules import Declined, Outcome, rule
 
 
 def _holds(wide: Element, narrow: Element) -> bool:
@@ -51,10 +51,10 @@ def double_negation(op: families.Unary, editor: Editor) -> Outcome:
     return inner and inner.x
 
 
-@rule("Abs", "Ceil", "Floor", "Relu", "Round", "Sign")
+@rule(families.Unary)
 def idempotent(op: families.Unary, editor: Editor) -> Outcome:
     """Relu(Relu(x)) -> Relu(x), and likewise Abs, Ceil, Floor, Round and Sign"""
-    return op.x if producer(op.x, type(op)) else None
+    return op.x if op.idempotent and producer(op.x, type(op)) else None
 
 
 @rule(ops.WhereOp)
@@ -73,7 +73,8 @@ def times_reciprocal(op: ops.MulOp, editor: Editor) -> Outcome:
         element = inner and facts.element(factor)
         if inner is None or element is None or not element.is_float:
             continue
-        if (norm := norm_ending_in(op, facts)) and norm.name == "LayerNorm":
+        norm = norm_ending_in(op, facts) if editor.target.may_lose_variance else None
+        if norm and norm.name == "LayerNorm":
             return Declined("runtimes would fuse the norm, and some lose its variance")
         if isinstance(inner, ops.ReciprocalOp):
             return editor.build("Div", x, inner.x)
@@ -101,7 +102,7 @@ def implicit_broadcast(op: families.Pointwise, editor: Editor) -> Outcome:
         return None  # with a scalar exponent, runtimes multiply
     for index, value in enumerate(op.operands):
         source = producer(value, ops.ExpandOp) or producer(value, ConstantOfShapeOp)
-        if source is None or op.op_type == "PRelu":  # whose input must not broadcast
+        if source is None or (isinstance(op, families.Binary) and not op.broadcasts_first):
             continue
         shapes = [known.shape(operand) for operand in op.operands]
         shapes[index] = known.shape(source.x) if isinstance(source, ops.ExpandOp) else ()

@@ -1,10 +1,9 @@
 """Shape arithmetic: replaced by constants where that is proven equal, and else kept short."""
 
 from itertools import groupby
-from typing import Any
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from xrewrite.analysis import dims
 from xrewrite.analysis.dims import Dim, Shape
@@ -14,10 +13,14 @@ from xrewrite.analysis.uses import is_visible
 from xrewrite.dialects.onnx import families, ops
 from xrewrite.dialects.onnx.base import producer
 from xrewrite.dialects.onnx.elements import INT64
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.rules import Declined, Outcome, rule
+from xrewrite.rewrites.engine.caches import SweepCache
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.rules import Declined, Outcome, rule
 
 END = (1 << 63) - 1
+
+_SOURCES = SweepCache(dict[Operation | None, dict[Dim | None, SSAValue]])
+_SINGLE_DIMENSIONS = SweepCache(dict[Dim | None, SSAValue])
 
 
 def constant_target(shape: Shape, wanted: Shape, given: Entries = ()) -> list[int] | None:
@@ -100,7 +103,7 @@ def read_dimensions(op: families.Tensorial, editor: Editor) -> Outcome:
         return None
     shape = editor.facts.known.shape(source)
     start = next((a for a in range(len(shape)) if shape[a : a + len(wanted)] == wanted), None)
-    if rank and start is not None and (wanted == shape or editor.opset >= 15):
+    if rank and start is not None and (wanted == shape or editor.has("Shape", "start")):
         if isinstance(op, families.ShapeQuery) and op.x is source:
             return None
         end = start + len(wanted)
@@ -131,9 +134,9 @@ def _sources(op: families.Tensorial, editor: Editor) -> dict[Dim | None, SSAValu
     while function is not None and not isinstance(function, FuncOp):
         function = function.parent_op()
     candidates = [op.x] if isinstance(op, families.ShapeQuery) else []
-    if (key := ("sources", function)) not in editor.memo:
+    if function not in (by_function := editor.caches[_SOURCES]):
         candidates = [*(function.args if function else ()), *candidates]
-    sources = editor.memo.setdefault(key, {})
+    sources = by_function.setdefault(function, {})
     for value in candidates:
         for dim in editor.facts.shape(value) or ():
             if not isinstance(dim, int):
@@ -141,12 +144,18 @@ def _sources(op: families.Tensorial, editor: Editor) -> dict[Dim | None, SSAValu
     return sources
 
 
-@rule(families.Movement, ops.WhereOp, families.Binary)
+@rule(families.Tensorial)
 def assemble_dimensions(op: families.Tensorial, editor: Editor) -> Outcome:
     """A vector of dimensions that is shuffled into place -> Concat of its entries"""
     facts = editor.facts
     fact = facts[op.output]
     if fact.symbolic is None or fact.element is not INT64 or len(fact.shape or ()) != 1:
+        return None
+    singles = editor.caches[_SINGLE_DIMENSIONS]
+    if len(fact.symbolic) == 1 and (entry := fact.symbolic[0]) is not None:
+        earlier = singles.get(entry)
+        singles[entry] = earlier if earlier and is_visible(earlier, op) else op.output
+    if not isinstance(op, families.Movement | ops.WhereOp | families.Binary):
         return None
     frees = (v.has_one_use() and len(facts[v].symbolic or ()) > 1 for v in op.operands)
     if isinstance(op, ops.ConcatOp | ops.SplitOp) or not any(frees):
@@ -154,19 +163,15 @@ def assemble_dimensions(op: families.Tensorial, editor: Editor) -> Outcome:
     if _source_of(fact.symbolic, op, editor):  # read-dimensions would turn it back
         return None
     symbolic = {entry for entry in fact.symbolic if not isinstance(entry, int)}
-    pieces: dict[Dim | None, Any] = {
-        entry: editor.memo.get((INT64, (1,), (entry,))) for entry in symbolic
-    }
+    pieces: dict[Dim | None, SSAValue | None] = {entry: singles.get(entry) for entry in symbolic}
     if not all(
-        piece and piece is not op and is_visible(piece.output, op) for piece in pieces.values()
+        piece and piece is not op.output and is_visible(piece, op) for piece in pieces.values()
     ):
         return None
     inputs = []
     for piece, run in groupby(fact.symbolic, pieces.get):
         entries = list(run)
-        inputs += (
-            [piece.output] * len(entries) if piece else [editor.ints(dims.static(entries) or ())]
-        )
+        inputs += [piece] * len(entries) if piece else [editor.ints(dims.static(entries) or ())]
     return editor.build("Concat", *inputs, axis=0)
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 
 from xrewrite.analysis import dims
 from xrewrite.analysis.shapes.moving import Cut, cuts_of
@@ -10,9 +10,12 @@ from xrewrite.analysis.uses import only_reader
 from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.base import producer
 from xrewrite.dialects.undecided import UndecidedError, require
-from xrewrite.rewrites.editor import Editor
-from xrewrite.rewrites.rules import Done, Outcome, rule
+from xrewrite.rewrites.engine.caches import SweepCache
+from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.rules import Done, Outcome, rule
 from xrewrite.rewrites.simplify.shape_values import END
+
+_FIRST_SLICES = SweepCache(dict[tuple[SSAValue, Block], ops.SliceOp])
 
 
 def only_cut(op: ops.SliceOp, editor: Editor) -> tuple[int, Cut]:
@@ -75,7 +78,7 @@ def slices_to_split(op: ops.SliceOp, editor: Editor) -> Outcome:
     if (
         block is None
         or x.has_one_use()
-        or editor.memo.setdefault(("split", x, block), op) is not op
+        or editor.caches[_FIRST_SLICES].setdefault((x, block), op) is not op
     ):
         return None
     by_axis = defaultdict[int, list[tuple[range, ops.SliceOp]]](list)
@@ -83,7 +86,7 @@ def slices_to_split(op: ops.SliceOp, editor: Editor) -> Outcome:
         other = use.operation
         if isinstance(other, ops.SliceOp) and use.index == 0 and other.parent is block:
             cut = static_cut(other, editor)
-            if cut and cut[1] and cut[1].step == 1 and not editor.settings.keeps(other):
+            if cut and cut[1] and cut[1].step == 1 and editor.may_replace(other):
                 by_axis[cut[0]].append((cut[1], other))
     for axis, pieces in by_axis.items():
         pieces.sort(key=lambda piece: piece[0].start)

@@ -17,8 +17,8 @@ from xrewrite.dialects.onnx.structure import EntryPointOp, NoValueOp, ReturnOp
 from xrewrite.dialects.onnx.tensors import MAX_ELEMENTS
 from xrewrite.dialects.undecided import UndecidedError
 from xrewrite.rewrites.attention.passes import decompose_attention
-from xrewrite.rewrites.rules import RuleSet
-from xrewrite.rewrites.settings import Settings
+from xrewrite.rewrites.engine.rules import RuleSet
+from xrewrite.rewrites.engine.state import PassState
 from xrewrite.rewrites.to_linalg import moving
 from xrewrite.rewrites.to_linalg.computing import LOWERINGS
 from xrewrite.rewrites.to_linalg.emitter import Emitter, UnsupportedError
@@ -33,9 +33,9 @@ class ConvertToLinalgPass(ModulePass):
     name = "convert-onnx-to-linalg"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        RuleSet([decompose_attention]).run(op, Settings())
+        RuleSet([decompose_attention]).run(PassState(op, is_mandatory=True))
         facts, old_ops = Facts(), list[Operation]()
-        facts.settle(op)
+        facts.converge(op)
         _lower_block(op.body.block, Emitter(facts), old_ops)
         for old in reversed(old_ops):
             cast(Block, old.parent).erase_op(old)

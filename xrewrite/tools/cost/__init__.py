@@ -7,12 +7,13 @@ from pathlib import Path
 
 from xrewrite.atomic import replacing
 from xrewrite.costmodel.estimate import Cost, Estimate, Unknown
-from xrewrite.costmodel.hardware import SHIPPED, Hardware, load_hardware
+from xrewrite.costmodel.hardware import Hardware, load_hardware
+from xrewrite.costmodel.machine import Machine
 from xrewrite.errors import UsageError, located
 from xrewrite.paths import file_path
-from xrewrite.tools import console
+from xrewrite.tools import console, machine_flags
 from xrewrite.tools.clashes import refuse_clashes, side_inputs
-from xrewrite.tools.console import ArgumentParser, named_size, tell
+from xrewrite.tools.console import ArgumentParser, tell
 from xrewrite.tools.cost import reports
 
 PROGRAM = "xrewrite-cost"
@@ -29,9 +30,7 @@ def _parser() -> ArgumentParser:
     add("files", nargs="*", type=Path, metavar="INPUT",
         help="a model, two to compare, or a PyTorch trace (.json, .json.gz)")  # fmt: skip
     add("-o", "--output-file", type=file_path, metavar="FILE", help="default: standard output")
-    add("--hardware", metavar="NAME|FILE", help=f"{', '.join(SHIPPED)}, or a profile; default: cpu")
-    add("--dim", action="append", default=[], type=named_size, metavar="NAME=N",
-        help="the size of a symbolic dimension")  # fmt: skip
+    machine_flags.add_to(add)
     add("--top", type=console.count, default=10, metavar="N", help="nodes to list; default: 10")
 
     formats = parser.add_mutually_exclusive_group()
@@ -40,11 +39,10 @@ def _parser() -> ArgumentParser:
             f"--{name}", action="store_const", dest="format", const=name, help=summary
         )
 
-    add = parser.add_argument_group("timing in onnxruntime").add_argument
+    add = parser.add_argument_group("timing in the runtime").add_argument
     add("--measure", action="store_true", help="also time each model, interleaved")
     add("--inputs", type=Path, metavar="FILE.npz", help="inputs to run on, and to take sizes from")
-    add("--provider", default="CPU", help="default: CPU")
-    add("--threads", type=console.thread_count, default=1, metavar="N", help="default: 1")
+    add("--provider", default="CPU", help="the provider or device; default: CPU")
     add("--calibrate", nargs="?", const="", metavar="FILE.jsonl",
         help="write a profile of this machine, or fit one to the timings in a file")  # fmt: skip
     return parser
@@ -64,9 +62,9 @@ def _trace_estimate(path: Path, hardware: Hardware) -> Estimate:
         str(path),
         hardware,
         [
-            Cost.of(call.name, call.op, call.work, hardware)._replace(
-                measured_seconds=call.measured_seconds
-            )
+            Cost.of(
+                call.name, call.op, call.work, Machine(hardware, threads=hardware.threads)
+            )._replace(measured_seconds=call.measured_seconds)
             for call in trace.calls
         ],
         [Unknown(name, name, reason) for name, reason in trace.unknown],
@@ -75,13 +73,15 @@ def _trace_estimate(path: Path, hardware: Hardware) -> Estimate:
 
 
 def _estimates(args: argparse.Namespace) -> list[Estimate]:
-    hardware = load_hardware(args.hardware or "cpu")
     if not any(map(_is_trace, args.files)):
         from xrewrite.tools.cost.models import model_estimates
 
-        return model_estimates(args, hardware)
+        return model_estimates(args)
     if not all(map(_is_trace, args.files)) or args.measure or args.dim or args.inputs:
         raise UsageError("a trace goes only with another trace, and has its own sizes and times")
+    if args.runtime or args.threads:
+        raise UsageError("a trace has its own runtime and threads")
+    hardware = load_hardware(args.hardware or "cpu")
     return [_trace_estimate(path, hardware) for path in args.files]
 
 

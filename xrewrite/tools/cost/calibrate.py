@@ -8,14 +8,18 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from xrewrite.checking.kernel_timings import kernels, time_kernel
 from xrewrite.costmodel.calibration import fit
 from xrewrite.costmodel.hardware import SHIPPED, load_hardware, save_hardware
 from xrewrite.costmodel.predictor import predict
 from xrewrite.costmodel.timings import read_timings
-from xrewrite.errors import UsageError, printable
+from xrewrite.errors import CheckError, UsageError, printable
 from xrewrite.paths import file_path
-from xrewrite.runtime.kernel_timings import kernels, time_kernel
-from xrewrite.runtime.session import Options, onnxruntime
+from xrewrite.rewrites.engine.options import Options
+from xrewrite.rewrites.engine.target import SessionOptions
+from xrewrite.targets import find_target
+from xrewrite.tools import machine_flags
+from xrewrite.tools.checking import warn_of_another_version
 from xrewrite.tools.clashes import refuse_clashes, side_inputs
 from xrewrite.tools.console import plural, tell
 
@@ -32,17 +36,25 @@ def calibrate(args: argparse.Namespace) -> None:
         name = printable(timings.stem)
         source = f"Fitted to {len(samples)} timings in {printable(timings.name)}."
     else:
-        start, options = (
-            load_hardware(args.hardware or "cpu"),
-            Options(False, args.threads, args.provider),
+        target = find_target(options := Options(**machine_flags.given(args)))
+        warn_of_another_version(target)
+        runtime, version = target.installed()
+        is_cpu = args.provider.upper().startswith("CPU")
+        start = dataclasses.replace(
+            load_hardware(args.hardware or target.default_hardware),
+            timed_in=(runtime,),
+            threads=options.threads,
+            device="cpu" if is_cpu else "gpu",
         )
-        version = onnxruntime().__version__
+        timed = SessionOptions(False, options.threads, args.provider)
         progress = tqdm(list(kernels()), "timing", unit="kernel", disable=None, leave=False)
-        samples = [time_kernel(kernel, options) for kernel in progress]
+        samples = [sample for each in progress if (sample := time_kernel(each, target, timed))]
+        if not samples:
+            raise CheckError(f"{runtime} ran none of the kernels")
         name = "cpu"
         source = (
-            f"Fitted to {len(samples)} kernels timed in onnxruntime {version} "
-            f"({args.provider}, {plural(args.threads, 'thread')}, {platform.machine()})."
+            f"Fitted to {len(samples)} kernels timed in {runtime} {version} "
+            f"({args.provider}, {plural(options.threads, 'thread')}, {platform.machine()})."
         )
     sheets = () if start.fit_peaks else [s for s in start.sources if not s.startswith("Fitted to")]
     hardware = dataclasses.replace(fit(samples, start), name=name, sources=(*sheets, source))

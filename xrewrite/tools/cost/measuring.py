@@ -2,38 +2,47 @@
 
 import argparse
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 from xrewrite.analysis import dims
+from xrewrite.checking.inputs import fitting_feed, read_inputs
+from xrewrite.checking.session import Feed, RunError, Session
+from xrewrite.checking.timing import interleaved, observed_sizes
+from xrewrite.costmodel.bindings import Bindings
 from xrewrite.costmodel.estimate import Estimate, Spread
 from xrewrite.costmodel.graph import GraphCost
-from xrewrite.costmodel.sizes import Sizes
 from xrewrite.errors import CheckError
-from xrewrite.runtime.inputs import fitting_feed, read_inputs
-from xrewrite.runtime.session import Feed, Options, RunError, Session
-from xrewrite.runtime.timing import interleaved, observed_sizes
+from xrewrite.rewrites.engine.options import Options
+from xrewrite.rewrites.engine.target import SessionOptions, Target
+from xrewrite.targets import find_target
+from xrewrite.tools.checking import warn_of_another_version
 
 
 def measured_estimates(
-    args: argparse.Namespace, costs: Sequence[GraphCost], given: Mapping[str, int]
+    args: argparse.Namespace, costs: Sequence[GraphCost], options: Options
 ) -> list[Estimate]:
     """Each prediction is for the very sizes of the run."""
-    options = Options(optimize=True, threads=args.threads, provider=args.provider)
+    warn_of_another_version(target := find_target(options))
+    timed, given = SessionOptions(True, options.threads, args.provider), options.sizes
     with ExitStack() as stack:
         estimates, runs, feed = [], [], read_inputs(args.inputs) if args.inputs else None
         for cost, path in zip(costs, args.files):
             try:
-                session = stack.enter_context(Session(cost.module, options))
+                session = stack.enter_context(Session(cost.module, target, timed))
                 if feed is None:
                     feed = fitting_feed(
                         cost.module, [cost.estimate("", given).sizes, given], session
                     )
                 session.run(feed)
-                estimates.append(cost.estimate(str(path), _sizes_of_run(cost, feed, session)))
+                estimates.append(
+                    cost.estimate(str(path), _sizes_of_run(cost, feed, session, target))
+                )
             except RunError as error:
                 hint = "" if args.inputs else "; give sizes with --dim, or --inputs"
-                raise CheckError(f"{path}: onnxruntime can't run it{hint}. {error}") from None
+                raise CheckError(
+                    f"{path}: {target.installed()[0]} can't run it{hint}. {error}"
+                ) from None
             runs.append(functools.partial(session.run, feed))
         samples = interleaved(runs) if args.measure else []
     for estimate, times in zip(estimates, samples):
@@ -42,8 +51,8 @@ def measured_estimates(
     return estimates
 
 
-def _sizes_of_run(cost: GraphCost, feed: Feed, session: Session) -> dict[str, int]:
-    sizes = Sizes(cost.module, cost.facts, {})
+def _sizes_of_run(cost: GraphCost, feed: Feed, session: Session, target: Target) -> dict[str, int]:
+    sizes = Bindings(cost.module, cost.facts, {})
     found = {
         sizes.name_of(atom): size
         for argument, name in zip(cost.body.args, session.input_names)
@@ -51,4 +60,4 @@ def _sizes_of_run(cost: GraphCost, feed: Feed, session: Session) -> dict[str, in
         if (atom := dims.as_atom(dim))
     }
     rest = [origin for origin in sizes.origins.values() if origin.name not in found]
-    return {**found, **observed_sizes(cost.module, rest, feed)}
+    return {**found, **observed_sizes(cost.module, rest, feed, target)}

@@ -58,6 +58,7 @@ def _document(estimate: Estimate) -> dict[str, Any]:
     return {
         "source": estimate.source,
         "hardware": estimate.hardware.name,
+        "threads": estimate.threads,
         "dims": estimate.sizes,
         "assumed": estimate.assumed,
         "formulas": estimate.formulas,
@@ -91,10 +92,11 @@ def _csv(estimates: Sequence[Estimate]) -> str:
 def summary(estimate: Estimate) -> Iterator[str]:
     total, hardware = estimate.total, estimate.hardware
     origin = "measured" if hardware.measured else "from a data sheet"
-    yield f"{estimate.source} on {hardware.name} ({origin})"
+    threads = f", {estimate.threads} threads" if estimate.threads > 1 else ""
+    yield f"{estimate.source} on {hardware.name} ({origin}){threads}"
     if estimate.sizes:
         sizes = [
-            f"{n}={size}{' (assumed)' * (n in estimate.assumed)}"
+            f"{n}={size}{' (assumed)' if n in estimate.assumed else ''}"
             for n, size in estimate.sizes.items()
         ]
         more = f" and {len(sizes) - 12} more (see --json)" if len(sizes) > 12 else ""

@@ -1,0 +1,1 @@
+"""What all passes are built from: rules, the editor that they work through, and trials."""

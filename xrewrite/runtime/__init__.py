@@ -1,1 +1,0 @@
-"""Running models in onnxruntime."""

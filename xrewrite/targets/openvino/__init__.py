@@ -1,0 +1,43 @@
+"""OpenVINO, on the CPU and in float32."""
+
+from pathlib import Path
+
+from xrewrite.costmodel.behavior import Behavior
+from xrewrite.rewrites.engine.target import Runner, SessionOptions, Target
+
+_POINTWISE = (
+    "Add",
+    "Clip",
+    "Elu",
+    "Gelu",
+    "HardSwish",
+    "LeakyRelu",
+    "Mul",
+    "Relu",
+    "Sigmoid",
+    "Tanh",
+)
+
+
+class OpenVino(Target):
+    name = "openvino"
+    default_hardware = "cpu-openvino"
+    behavior = Behavior(
+        simplifies=True,
+        idioms=("GELU", "tanh GELU", "SiLU", "LayerNorm", "RMSNorm"),
+        epilogues={
+            "Conv": (*_POINTWISE, "BatchNormalization"),
+            **dict.fromkeys(("ConvTranspose", "Gemm", "MatMul"), _POINTWISE),
+        },
+        channel_block=16,
+    )
+
+    def installed(self) -> tuple[str, str]:
+        from xrewrite.targets.openvino.running import library
+
+        return self.name, library().__version__.partition("-")[0]
+
+    def load(self, path: Path, options: SessionOptions) -> Runner:
+        from xrewrite.targets.openvino.running import OpenVinoRunner
+
+        return OpenVinoRunner(path, options)
