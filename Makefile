@@ -3,7 +3,7 @@ VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint
+.PHONY: demo test test-old lint
 
 demo: $(VENV)/.check
 	@echo "--- before"
@@ -14,6 +14,12 @@ demo: $(VENV)/.check
 test: $(VENV)/.test
 	$(VENV)/bin/pytest -q -n auto --dist worksteal
 	$(VENV)/bin/lit -sv tests/filecheck
+
+# The oldest onnxruntime needs an older numpy than we do, and so an environment of its own.
+test-old: $(VENV)/.test
+	$(PYTHON) -m venv $(VENV)/old
+	$(VENV)/old/bin/python -m pip install --quiet 'onnxruntime==1.17.*' 'numpy<2'
+	OLD_RUNTIME_PYTHON=$(VENV)/old/bin/python $(VENV)/bin/pytest -q tests/unit/test_targets.py -k oldest_release
 
 lint: $(VENV)/.lint $(VENV)/.test
 	$(VENV)/bin/ruff check .

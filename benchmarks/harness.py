@@ -1,13 +1,16 @@
 """What the benchmarks share: the tools as commands, and a way to measure one."""
 
 import argparse
+import json
 import os
 import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -60,7 +63,7 @@ def rewrite(tool, source):
     return cost
 
 
-def corpus_arguments(description, flags=(), repeats=None):
+def corpus_arguments(description, flags=(), repeats=None, more=None):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path, help="made by corpus.py")
     parser.add_argument("names", nargs="*", help="default: every model")
@@ -68,6 +71,8 @@ def corpus_arguments(description, flags=(), repeats=None):
         parser.add_argument("--flags", action="append", help=f"default: each of {flags}")
     if repeats:
         parser.add_argument("--repeats", type=int, default=repeats)
+    if more:
+        more(parser.add_argument)
     args = parser.parse_args()
     args.flags = getattr(args, "flags", None) or list(flags)
     args.models = [args.folder / f"{name}.onnx" for name in args.names]
@@ -77,6 +82,45 @@ def corpus_arguments(description, flags=(), repeats=None):
 
 def workloads(model):
     return sorted(model.parent.glob(f"{model.stem}.*.npz"))
+
+
+class Timed(NamedTuple):
+    workload: str
+    milliseconds: float
+    speeds: dict
+    errors: dict
+
+
+def speeds(
+    original, paths, repeats, runtime="onnxruntime", threads=1, python=sys.executable, only=()
+):
+    """For each workload that the original runs: how the models that run it too compare with it."""
+    # A child starts with the memory of this process, so `measure` needs it small.
+    import numpy as np
+
+    from xrewrite.checking.agreement import error
+
+    feeds = only or workloads(original)
+    with tempfile.TemporaryDirectory() as folder:
+        job = {
+            "models": {name: str(path) for name, path in ({"original": original} | paths).items()},
+            "workloads": list(map(str, feeds)),
+            "outputs": folder,
+            "repeats": repeats,
+            "runtime": runtime,
+            "threads": threads,
+        }
+        worker = [python, Path(__file__).with_name("time_in_runtime.py")]
+        subprocess.run(worker, input=json.dumps(job), text=True, check=True)
+        for number, times in enumerate(json.loads(Path(folder, "times.json").read_text())):
+            if base := times.get("original"):
+                outputs = {n: list(np.load(f"{folder}/{number} {n}.npz").values()) for n in times}
+                yield Timed(
+                    feeds[number].stem,
+                    1000 * statistics.median(base),
+                    {n: statistics.median(a / b for a, b in zip(base, times[n])) for n in times},
+                    {name: error(outputs["original"], outputs[name]) for name in times},
+                )
 
 
 def row(*cells):

@@ -1,63 +1,38 @@
-"""How fast each tool's output runs: onnxruntime on one CPU thread, with its own optimizations on,
-interleaved with the original. The peers' outputs come from tool_cost.py."""
+"""How fast each tool's output runs, with the runtime's optimizations on, interleaved with the
+original. The peers' outputs come from tool_cost.py, and are left out where there are none."""
 
 import statistics
-import time
+import sys
 
-import numpy as np
-import onnxruntime
-from harness import PEERS, corpus_arguments, header, mean_row, output_of, rewrite, row, workloads
-
-from xrewrite.checking.agreement import error
-
-LEAST_SECONDS = 0.02
-"""Short runs are repeated until one sample takes this long."""
+from harness import PEERS, corpus_arguments, header, mean_row, output_of, rewrite, row, speeds
 
 
-def load(path):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    try:
-        return onnxruntime.InferenceSession(path, options)
-    except Exception:
-        return None
+def more_arguments(add):
+    add("--runtime", choices=["onnxruntime", "openvino"], default="onnxruntime")
+    add("--threads", type=int, default=1)
+    add("--python", default=sys.executable, help="of an environment with another release")
+    add("--no-peers", action="store_true")
 
 
-def sample(session, feed, count):
-    start = time.perf_counter()
-    for _ in range(count):
-        session.run(None, feed)
-    return (time.perf_counter() - start) / count
-
-
-args = corpus_arguments(__doc__, ["--scale-fold", "--simplify"], repeats=15)
+args = corpus_arguments(__doc__, ["--scale-fold", "--simplify"], repeats=15, more=more_arguments)
 columns = (
     f"`{flags}` {what}" for flags in args.flags for what in ("over the original", "over the best")
 )
 header("Workload", "Original, ms", "Best peer over the original", *columns, "Largest error")
-rows, random = [], np.random.default_rng(0)
+by_model = {}
 for model in args.models:
     for flags in args.flags:
         assert rewrite(flags, model), f"{flags} failed on {model}"
-    paths = {"original": model} | {tool: output_of(tool, model) for tool in (*PEERS, *args.flags)}
-    sessions = {tool: session for tool, path in paths.items() if (session := load(path))}
-    for workload in workloads(model):
-        feed = dict(np.load(workload))
-        outputs = {tool: session.run(None, feed) for tool, session in sessions.items()}
-        worst = max(error(outputs["original"], outputs[flags]) for flags in args.flags)
-        count = int(LEAST_SECONDS / sample(sessions["original"], feed, 1)) + 1
-        times = {tool: [] for tool in sessions}
-        for _ in range(args.repeats):
-            for tool in random.permutation(list(sessions)):
-                times[tool].append(sample(sessions[tool], feed, count))
-        speeds = {
-            tool: statistics.median(a / b for a, b in zip(times["original"], samples))
-            for tool, samples in times.items()
-        }
-        peer = max((speeds[name] for name in PEERS if name in speeds), default=1.0)
-        ours = [speeds[flags] / over for flags in args.flags for over in (1, max(peer, 1))]
-        milliseconds = 1000 * statistics.median(times["original"])
-        row(workload.stem, milliseconds, peer, *ours, worst)
-        rows += [] if model.stem.startswith("clicks") else [[milliseconds, peer, *ours]]
-if rows:
+    peers = [] if args.no_peers else [name for name in PEERS if output_of(name, model).exists()]
+    paths = {tool: output_of(tool, model) for tool in (*peers, *args.flags)}
+    for timed in speeds(model, paths, args.repeats, args.runtime, args.threads, args.python):
+        peer = max((timed.speeds[name] for name in peers if name in timed.speeds), default=1.0)
+        ours = [timed.speeds[flags] / over for flags in args.flags for over in (1, max(peer, 1))]
+        cells = [timed.milliseconds, peer, *ours]
+        row(timed.workload, *cells, max(timed.errors[flags] for flags in args.flags))
+        by_model.setdefault(model.stem, []).append(cells)
+if rows := [cells for name, each in by_model.items() if "clicks" not in name for cells in each]:
     mean_row("Geometric mean, click models aside", rows)
+means = [list(map(statistics.geometric_mean, zip(*each))) for each in by_model.values()]
+mean_row("Geometric mean over all models", means)
+row("Worst model", *map(min, zip(*means)))

@@ -73,7 +73,7 @@ def test_cost():
         (lambda m: xrewrite.load(b"bytes"), xrewrite.UsageError, "expected a path"),
         (lambda m: xrewrite.load(onnx.ModelProto()), xrewrite.ModelError, "graph|opset"),
         (lambda m: xrewrite.optimize(m, "fold"), xrewrite.UsageError, "no pass 'fold'"),
-        (lambda m: xrewrite.optimize(m, runtime="x"), xrewrite.UsageError, "the runtime must"),
+        (lambda m: xrewrite.optimize(m, runtime="x"), xrewrite.UsageError, "no runtime 'x'"),
         (lambda m: xrewrite.optimize(m, hardware="x"), xrewrite.UsageError, "unknown hardware"),
         (lambda m: xrewrite.optimize(m, keep=["x2"]), xrewrite.UsageError, "no node 'x2'"),
         (lambda m: xrewrite.optimize(m, fast=True), xrewrite.UsageError, "no option 'fast'"),

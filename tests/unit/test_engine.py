@@ -97,6 +97,7 @@ def encoder(opset, body, width=64):
 
 SQUARES = "p = Pow(c, two) v = ReduceMean<axes = [-1]>(p) a = Add(v, e) r = Sqrt(a) n = Div(c, r)"
 NORM = f"m = ReduceMean<axes = [-1]>(x) c = Sub(x, m) {SQUARES} g = Mul(n, gain) y = Add(g, gain)"
+UNUSUAL_NORM = NORM.replace("Pow(c, two)", "Mul(c, c)")
 RMS = f"c = Neg(x) {SQUARES} y = Mul(n, gain)"
 
 
@@ -104,14 +105,18 @@ RMS = f"c = Neg(x) {SQUARES} y = Mul(n, gain)"
     ("model", "flags", "opset"),
     [
         (encoder(11, "y = Softmax(x)"), [], 11),
-        (encoder(11, NORM), [], 17),
-        (encoder(11, RMS), [], 23),
+        (encoder(11, NORM), [], 11),
+        (encoder(11, UNUSUAL_NORM), [], 17),
         (encoder(11, "y = MatMul(x, w)", 2048), [], 14),
-        (encoder(11, NORM), ["--skip", "fuse-norm"], 11),
-        (encoder(11, NORM), ["--skip", "raise-opset"], 11),
-        (encoder(11, NORM), ["--runtime", "portable"], 11),
+        (encoder(11, UNUSUAL_NORM), ["--skip", "fuse-norm"], 11),
+        (encoder(11, UNUSUAL_NORM), ["--skip", "raise-opset"], 11),
+        (encoder(11, UNUSUAL_NORM), ["--runtime", "portable"], 11),
+        (encoder(11, UNUSUAL_NORM), ["--opset", "13"], 13),
+        (encoder(11, NORM), ["--opset", "13", "--skip", "raise-opset"], 13),
+        (encoder(11, RMS), [], 11),
+        (encoder(11, RMS), ["--runtime", "onnxruntime==1.22"], 11),
+        (encoder(11, RMS), ["--runtime", "onnxruntime==1.23"], 23),
     ],
-    ids=["no use", "norm", "rms", "conv", "no rewrite", "not allowed", "portable"],
 )
 def test_the_opset_rises_as_far_as_a_kept_rewrite_needs(model, flags, opset):
     after = rewrite(model, "-O", "--runtime", "onnxruntime", *flags)

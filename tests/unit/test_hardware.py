@@ -72,8 +72,14 @@ def test_a_borrowed_kernel_can_be_amended(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("format = 2\nnovel = 1", "format: 2 needs a newer xrewrite"),
-        ("units = 1", "format: expected the line `format = 1`"),
+        ("format = 3\nnovel = 1", "format: 3 needs a newer xrewrite"),
+        ("units = 1", "format: expected the line `format = 2`"),
+        (MINIMAL + "runtime_fuses = 1", "runtime_fuses: expected true or false"),
+        (
+            MINIMAL.replace("format = 1", "format = 2") + "runtime_fuses = true",
+            "runtime_fuses: unknown key",
+        ),
+        (MINIMAL + 'device = "tpu"', "device: expected cpu or gpu"),
         ("format = ", "not a TOML file"),
         ("format = 1\nvector_tflops.float32 = 2", "bandwidth_gb_per_s: missing"),
         ("format = 1\nbandwidth_gb_per_s = 2", "vector_tflops.float32: missing"),

@@ -5,17 +5,23 @@ import ast
 from support import TESTS
 
 PACKAGE = TESTS.parent / "xrewrite"
-ANYWHERE = {"atomic", "collector", "errors", "extensions", "paths"}
+ANYWHERE = {"atomic", "collector", "entry_points", "errors", "paths"}
+BELOW_TARGETS = {"dialects", "analysis", "costmodel", "rewrites"}
 MAY_IMPORT = {
     "dialects": set(),
     "analysis": {"dialects"},
     "formats": {"dialects", "analysis"},
     "costmodel": {"dialects", "analysis"},
-    "rewrites": {"dialects", "analysis", "costmodel"},
-    "runtime": {"dialects", "analysis", "costmodel", "formats"},
+    "rewrites": BELOW_TARGETS,
+    "targets": BELOW_TARGETS,
+    "checking": {*BELOW_TARGETS, "formats"},
 }
-# xDSL asks an op for its canonicalization patterns.
-EXCEPTIONS = {("dialects/onnx/base.py", "xrewrite.rewrites.simplify.CANONICALIZATION")}
+# A pass has its runtime by name.
+EXCEPTIONS = {
+    ("rewrites/engine/state.py", f"xrewrite.targets.{name}")
+    for name in ("find_target", "machines_for")
+}
+RUNTIMES = ("onnxruntime", "openvino", "portable")
 
 
 def imports():
@@ -37,7 +43,31 @@ def test_directions():
     assert wrong == EXCEPTIONS
 
 
-def test_one_file_imports_onnxruntime():
-    assert {file for file, name in imports() if name.startswith("onnxruntime")} == {
-        "runtime/session.py"
+def test_only_its_target_imports_a_runtime():
+    assert {file for file, name in imports() if name.startswith(RUNTIMES)} == {
+        "targets/onnxruntime/running.py",
+        "targets/openvino/running.py",
+    }
+    inside = tuple(f"xrewrite.targets.{name}" for name in RUNTIMES)
+    assert all(file.startswith("targets/") for file, name in imports() if name.startswith(inside))
+
+
+def test_no_other_code_has_the_name_of_a_runtime():
+    """But for the default, and for what a profile of format 1 meant."""
+    found = {
+        (path.relative_to(PACKAGE).as_posix(), node.value)
+        for path in PACKAGE.rglob("*.py")
+        if path.relative_to(PACKAGE).parts[0] != "targets"
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Constant) and node.value in RUNTIMES
+    }
+    assert found == {
+        ("rewrites/engine/options.py", "portable"),
+        ("costmodel/hardware.py", "onnxruntime"),
+    }
+
+
+def test_only_calibration_imports_scipy():
+    assert {file for file, name in imports() if name.startswith("scipy")} == {
+        "costmodel/calibration.py"
     }

@@ -89,3 +89,15 @@ def test_extension_example(tmp_path):
     assert "Sqrt(x * x) -> Abs(x)" in run(["xrewrite-opt", "--list-rules"], tmp_path, **installed)
     words = ["xrewrite-cost", "fast.onnx", "--hardware", "acme-npu", "--csv"]
     assert "com.acme.Blur,360," in run(words, tmp_path, **installed)
+
+    # Any pass asks the extension for shapes.
+    sizes = parse("""<ir_version: 10, opset_import: ["" : 18, "com.acme" : 1]>
+    g (float[4,5] x) => (int64[2] y) { b = com.acme.Blur(x) y = Shape(b) }""")
+    onnx.save(sizes, tmp_path / "sizes.onnx")
+    run(["xrewrite-opt", "--simplify", "sizes.onnx", "-o", "fast.onnx"], tmp_path, **installed)
+    assert "Shape" not in op_types(onnx.load(tmp_path / "fast.onnx"))
+
+    onnx.save(parse("g (float[4] x) => (float[4] y) { y = Neg(x) }"), tmp_path / "neg.onnx")
+    words = ["xrewrite-opt", "-O", "--runtime", "acme", "--check", "neg.onnx", "-o", "fast.onnx"]
+    run(words, tmp_path, **installed)
+    assert op_types(onnx.load(tmp_path / "fast.onnx")) == ["Mul"]

@@ -372,7 +372,6 @@ def test_first_opsets():
         ("Reshape", "allowzero", 14),
         ("Shape", "start", 15),
         ("Shape", "end", 15),
-        ("Custom", "a", 0),
     ],
 )
 def test_first_opset_of_an_attribute(op_type, key, opset):

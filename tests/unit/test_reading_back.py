@@ -15,7 +15,7 @@ from test_round_trip import ROUTES, assert_round_trips
 from xdsl.dialects import arith
 
 import xrewrite
-from xrewrite.costmodel.hardware import load_hardware
+from xrewrite.costmodel.hardware import load_hardware, save_hardware
 from xrewrite.costmodel.work import Kind
 
 RELEASED = TESTS / "unit/data/release-0.1.0"
@@ -41,6 +41,28 @@ def test_a_profile_of_the_first_release():
     assert chip.peak("float16", matrix=True) == pytest.approx(989.4e12)
     half, single = (chip.kernel(Kind.MATRIX, dtype) for dtype in ("float16", "float32"))
     assert (half.floor_us, half.tile_columns, single.compute_efficiency) == (2.351, 256, 0.8364)
+    assert (chip.device, chip.timed_in) == ("gpu", ("pytorch",))
+
+
+@pytest.mark.parametrize(
+    ("lines", "timed_in", "device", "threads"),
+    [
+        ("", (), "cpu", 1),
+        ("runtime_fuses = true\nstrided_views = true", ("onnxruntime", "pytorch"), "cpu", 1),
+        ('borrows = "cpu"', ("onnxruntime",), "cpu", 1),
+        ('borrows = "cpu"\nruntime_fuses = false', (), "cpu", 1),
+        ('borrows = "h100-sxm"', ("pytorch",), "gpu", 1),
+        ('sources = ["Fitted to 9 kernels timed in x (CPU, 4 threads, arm64)."]', (), "cpu", 4),
+        ('sources = ["Fitted to 9 kernels timed in x (CUDA, 1 thread, arm64)."]', (), "gpu", 1),
+    ],
+)
+def test_what_format_1_said_of_its_runtime(tmp_path, lines, timed_in, device, threads):
+    path = tmp_path / "old.toml"
+    path.write_text(f"format = 1\nbandwidth_gb_per_s = 9\nvector_tflops.float32 = 1\n{lines}")
+    old = load_hardware(str(path))
+    assert (old.timed_in, old.device, old.threads) == (timed_in, device, threads)
+    save_hardware(old, path)
+    assert load_hardware(str(path)) == old
 
 
 # Odd names

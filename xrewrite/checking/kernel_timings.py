@@ -1,6 +1,5 @@
 """Timing single kernels of every kind on this machine, for fitting a hardware profile."""
 
-import functools
 import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
@@ -238,7 +237,7 @@ def time_kernel(
                 module, _ = _module(kernel, count, are_outputs=are_outputs)
                 session = stack.enter_context(Session(module, target, options))
                 feed = dict(zip(session.input_names, _fed(kernel, count)))
-                runs.append(functools.partial(session.run, feed))
+                runs.append(session.repeater(feed))
             few, many = interleaved(runs, rounds=9, least_seconds=0.008)
         except RunError:
             return None

@@ -1,7 +1,7 @@
 """A module, loaded into a target."""
 
 import tempfile
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -54,3 +54,8 @@ class Session:
     def run(self, feed: Feed) -> dict[str, Any]:
         with _refusals():
             return self._runner.run(feed)
+
+    def repeater(self, feed: Feed) -> Callable[[], object]:
+        """For timing. Raises now if the model doesn't run."""
+        self.run(feed)
+        return self._runner.repeater(feed)

@@ -39,7 +39,7 @@ class Portable(Target):
 
     def has_kernel(self, key: str, opset: int, element: Element | None = None) -> bool:
         is_standard = super().has_kernel(key, opset, element)
-        members = () if self.is_compiled and key == "Swish" else self._members
+        members = () if self.is_compiled else self._members
         return is_standard and all(each.has_kernel(key, opset, element) for each in members)
 
     def obstacles(self, op: OnnxOp, own: int, facts: Facts) -> Iterator[Obstacle]:

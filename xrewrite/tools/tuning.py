@@ -1,7 +1,6 @@
 """`--measure`: let this machine decide the rewrites that the cost model finds close."""
 
 import argparse
-import functools
 import statistics
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -52,7 +51,7 @@ def measured_verdicts(
                 if feed is None:
                     assumed = GraphCost(module, machines_for(options)[0]).estimate("", given).sizes
                     feed = fitting_feed(best, [assumed, given], sessions[0])
-                runs = [functools.partial(session.run, feed) for session in sessions]
+                runs = [session.repeater(feed) for session in sessions]
                 gains = [old / new for old, new in zip(*interleaved(runs, _ROUNDS))]
         except RunError as error:
             raise CheckError(f"--measure can't run it; give --dim or --inputs. {error}") from None

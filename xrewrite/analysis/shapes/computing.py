@@ -31,7 +31,7 @@ def _broadcast(op: OnnxOp, known: Known) -> Entries:
 
 @shape_rule(
     families.Unary,
-    *("Bernoulli", "CastLike", "CumProd", "CumSum", "EyeLike", "LRN", "LogCumSumExp"),
+    *("Bernoulli", "BitCast", "CastLike", "CumProd", "CumSum", "EyeLike", "LRN", "LogCumSumExp"),
     *("LpNormalization", "MeanVarianceNormalization", "RandomNormalLike", "RandomUniformLike"),
     *("RegexFullMatch", "ReverseSequence", "RotaryEmbedding", "Scatter", "ScatterElements"),
     *("ScatterND", "TensorScatter", "Trilu"),

@@ -41,6 +41,7 @@ _pointwise(Kind.SELECT, 1, families.Predicate, families.Logical, "Where", "Mod",
 _pointwise(Kind.SELECT, 1, "Range", "CumProd", "CumSum", "OneHot", "EyeLike")
 _pointwise(Kind.SELECT, 0, "Cast", "CastLike", "BitCast", "Trilu")
 _pointwise(Kind.SELECT, 8, "Resize", "Upsample", "GridSample", "RoiAlign", "AffineGrid", "LRN")
+_pointwise(Kind.SELECT, 8, "MaxRoiPool", "MelWeightMatrix")
 _pointwise(Kind.SELECT, 8, families.Random, "BlackmanWindow", "HammingWindow", "HannWindow")
 _pointwise(
     Kind.TRANSCENDENTAL,
@@ -102,6 +103,13 @@ def _reduction(op: OnnxOp, known: Known) -> Work[Dim]:
 def _pooling(op: families.Pooling, known: Known) -> Work[Dim]:
     window = product(known.ints(op.kernel_shape))
     return streaming(op, known, Kind.POOLING, window * size_of(op.output, known))
+
+
+@work_rule("Det")
+def _determinant(op: OnnxOp, known: Known) -> Work[Dim]:
+    """By elimination: 2 n^3 / 3 for each matrix."""
+    shape = known.shape(op.input(0), min_rank=2)
+    return streaming(op, known, Kind.SELECT, 2 * product(shape) * shape[-1] // 3)
 
 
 @work_rule("DFT", "STFT")

@@ -17,8 +17,8 @@ from xrewrite.rewrites.reshaping import is_never_empty
 
 _SMALL_BIAS = 16
 
-EmptyGuard = Callable[[SSAValue, SSAValue, SSAValue | None, Editor], SSAValue]
-"""From a kernel's result, the query, and the value if that may be empty where the query isn't."""
+EmptyGuard = Callable[[SSAValue, Operands, Editor], SSAValue]
+"""Wraps the result of a kernel that would fail on empty operands."""
 
 
 def _is_exact_in_half(op: AttentionOp, editor: Editor) -> bool:
@@ -46,9 +46,13 @@ def head_counts(op: AttentionOp, operands: Operands, editor: Editor) -> tuple[in
     return count, groups
 
 
-def bias(op: AttentionOp, mask: SSAValue, editor: Editor) -> SSAValue:
+def open_bias(op: AttentionOp, mask: SSAValue, editor: Editor) -> tuple[SSAValue, SSAValue | None]:
+    """The mask as numbers. Rows that are to give zeros are opened, and get a factor of 0."""
     element = editor.facts.known.element(op.query)
-    return masking.additive(mask, fill_of(op, element), op.query, editor)
+    mask = masking.additive(mask, fill_of(op, element), op.query, editor)
+    if op.masked_rows == "zero" and op.mask:
+        return masking.without_hidden_rows(mask, editor)
+    return mask, None
 
 
 def may_be_empty(operands: Operands, editor: Editor) -> bool:
@@ -78,14 +82,14 @@ def standard(
     count, groups = head_counts(op, operands, editor)
     is_causal = op.is_causal and op.mask is None and operands.query is op.query
     query, key, value, mask = operands = of_one_batch(operands, editor)
-    (*_, length, size), (*_, keys, width) = map(editor.facts.known.shape, (query, value))
-    if needs_guard := may_be_empty(operands, editor):
-        require(if_empty)
-        require(size == width)  # so that the query has the shape of the result
+    require(if_empty or not may_be_empty(operands, editor))
+    factors = None
     if mask := None if is_causal else mask:
-        is_boolean = editor.facts.element(mask) is BOOL
-        if not (is_boolean and op.masked_rows == "zero"):
-            mask = masking.above_lowest(bias(op, mask, editor), editor)
+        # Kernels differ in what they make of a row that is all hidden, so none gets one.
+        is_open = editor.facts.element(mask) is BOOL and op.masked_rows == "zero" and not op.mask
+        if not is_open:
+            mask, factors = open_bias(op, mask, editor)
+            mask = masking.above_lowest(mask, editor)
         if op.masked_rows == "nan":
             mask = masking.with_nan_rows(mask, editor)
         mask = masking.with_every_pair(mask, query, key, editor)
@@ -94,7 +98,6 @@ def standard(
         query, key, value = (heads.merge_heads(x, editor) for x in (query, key, value))
         attributes |= {"q_num_heads": count, "kv_num_heads": groups}
     output = editor.build("Attention", query, key, value, mask, **attributes)
-    if needs_guard and if_empty:
-        is_implied = dims.zero_implies_zero(keys, length)
-        output = if_empty(output, query, None if is_implied else value, editor)
-    return [heads.split_heads(output, count, editor) if is_flat else output]
+    output = if_empty(output, operands, editor) if if_empty else output
+    output = heads.split_heads(output, count, editor) if is_flat else output
+    return [editor.build("Mul", output, factors) if factors else output]

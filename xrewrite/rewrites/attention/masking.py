@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 from xrewrite.analysis.masks import may_hide_a_row, possible_values
 from xrewrite.dialects.onnx import ops
 from xrewrite.dialects.onnx.base import producer
-from xrewrite.dialects.onnx.elements import BOOL
+from xrewrite.dialects.onnx.elements import BOOL, FLOAT
 from xrewrite.rewrites.engine.editor import Editor
 from xrewrite.rewrites.engine.trials import once
 from xrewrite.rewrites.reshaping import expanded, with_rank
@@ -51,9 +51,10 @@ def additive(mask: SSAValue, fill: float, like: SSAValue, editor: Editor) -> SSA
 def _hidden_rows(mask: SSAValue, editor: Editor) -> SSAValue:
     lowest = editor.number(editor.facts.known.element(mask).limits.min, mask)
     rows = with_rank(mask, 1, editor)
-    # onnxruntime doesn't reduce a negative axis of an empty tensor.
-    peaks = editor.with_ints("ReduceMax", rows, "axes", [len(editor.facts.known.shape(rows)) - 1])
-    return editor.build("Less", peaks, lowest)
+    seen = editor.build("Cast", editor.build("Not", editor.build("Less", rows, lowest)), to=FLOAT)
+    # On an empty tensor, some runtimes fail at a ReduceMax, and don't reduce a negative axis.
+    counts = editor.with_ints("ReduceSum", seen, "axes", [len(editor.facts.known.shape(rows)) - 1])
+    return editor.build("Less", counts, editor.number(1, counts))
 
 
 def without_hidden_rows(mask: SSAValue, editor: Editor) -> tuple[SSAValue, SSAValue | None]:

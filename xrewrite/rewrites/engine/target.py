@@ -1,8 +1,9 @@
 """What rewrites and checks may ask of a runtime. `xrewrite.targets` has the answers."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
@@ -29,12 +30,17 @@ class SessionOptions(NamedTuple):
     provider: str = "CPU"
 
 
-class Runner(Protocol):
+class Runner:
     """A loaded model."""
 
     input_names: Sequence[str]
 
-    def run(self, feed: Mapping[str, Any]) -> dict[str, Any]: ...
+    def run(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def repeater(self, feed: Mapping[str, Any]) -> Callable[[], object]:
+        """A run to be timed, whose results nobody reads."""
+        return partial(self.run, feed)
 
 
 class Target:

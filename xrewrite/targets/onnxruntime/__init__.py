@@ -9,6 +9,7 @@ from xdsl.ir import Operation, SSAValue
 
 from xrewrite.analysis.facts import Facts
 from xrewrite.costmodel.behavior import Behavior
+from xrewrite.costmodel.work import Kind
 from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import Element
 from xrewrite.dialects.onnx.history import Obstacle, since
@@ -38,7 +39,7 @@ _ON_THE_CPU = _ON_ANY_DEVICE._replace(
         "MatMulInteger": ("Add", "Cast", "Mul"),
     },
     channel_block=16,
-    parallel_shares={},
+    parallel_shares={Kind.SELECT: 0.0, Kind.COPY: 0.5, Kind.TRANSPOSE: 0.8},
     channels_per_task=64,
 )
 
@@ -51,7 +52,7 @@ _LAST_USEFUL_OPSET = 23
 
 
 class OnnxRuntime(Target):
-    """Without a version it is the newest release, but with the faults of them all."""
+    """Without a version it has the newest kernels, but gets what old releases run too."""
 
     name = "onnxruntime"
     runs_as_written = True
@@ -81,7 +82,10 @@ class OnnxRuntime(Target):
                 yield Obstacle(since(lost), "onnxruntime has no kernel for it", is_refused=False)
 
     def why_not_read(self, value: SSAValue, reader: Operation, facts: Facts) -> str | None:
-        return faults.why_not_read(value, reader, facts)
+        is_old = self.version is not None and self.version < faults.FUSES_FLOAT64_SAFELY
+        if is_old and (reason := faults.why_not_transpose(value, reader, facts)):
+            return reason
+        return faults.why_not_requantize(value, reader, facts)
 
     def oldest_versions(self, module: ModuleOp) -> Mapping[str, Version | None]:
         return {self.name: releases.oldest_for(module)}

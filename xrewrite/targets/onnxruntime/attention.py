@@ -15,15 +15,19 @@ from xrewrite.rewrites.attention import forms, heads, kernels, masking
 from xrewrite.rewrites.attention.plain import Operands
 from xrewrite.rewrites.engine.editor import Editor
 from xrewrite.rewrites.reshaping import sizes
+from xrewrite.targets.onnxruntime import faults
 from xrewrite.targets.onnxruntime.kernels import GROUP_QUERY_ATTENTION, MULTI_HEAD_ATTENTION
 
 
-def _unless_empty(
-    kernel: SSAValue, query: SSAValue, value: SSAValue | None, editor: Editor
-) -> SSAValue:
-    """`kernel`, moved into an If: the standard Attention refuses an empty tensor."""
+def _unless_empty(kernel: SSAValue, operands: Operands, editor: Editor) -> SSAValue:
+    """`kernel`, moved into an If. Without queries or keys, the result is all zeros."""
+    if not kernels.may_be_empty(operands, editor):
+        return kernel
+    (*_, length, size), (*_, keys, width) = map(editor.facts.known.shape, operands[:3:2])
+    require(size == width)  # so that the query has the shape of the result
+    query, _, value = cast(OnnxOp, kernel.owner).operands[:3]
     is_full = editor.build("Cast", editor.build("Size", query), to=BOOL)
-    if value is None:
+    if dims.zero_implies_zero(keys, length):
         otherwise = editor.build("Identity", query)
     else:
         has_keys = editor.build("Cast", editor.build("Size", value), to=BOOL)
@@ -42,17 +46,18 @@ def _multi_head(op: AttentionOp, operands: Operands, editor: Editor) -> list[SSA
     require(not editor.why_not_use(MULTI_HEAD_ATTENTION, editor.facts.element(op.query)))
     count, groups = kernels.head_counts(op, operands, editor)
     require(count == groups)
-    query, key, value, mask = kernels.of_one_batch(operands, editor)
-    factors = None
+    query, key, value, mask = operands = kernels.of_one_batch(operands, editor)
+    version, is_on_cpu, factors = editor.target.version, editor.target.device == "cpu", None
     if mask:
-        mask = kernels.bias(op, mask, editor)
-        if op.masked_rows == "zero" and op.mask:
-            mask, factors = masking.without_hidden_rows(mask, editor)
+        require(version or not is_on_cpu)  # or the model might get to a release that misreads it
+        mask, factors = kernels.open_bias(op, mask, editor)
         mask = masking.with_every_pair(mask, query, key, editor)
     flat = (heads.merge_heads(x, editor) for x in (query, key, value))
     output = editor.build_custom(
         MULTI_HEAD_ATTENTION, *flat, None, None, mask, num_heads=count, scale=op.scale
     )
+    if is_on_cpu and not (version and version >= faults.TAKES_EMPTY_HEADS):
+        output = _unless_empty(output, operands, editor)
     output = heads.split_heads(output, count, editor)
     return [editor.build("Mul", output, factors) if factors else output]
 

@@ -11,7 +11,7 @@ from xrewrite.analysis.facts import Facts
 from xrewrite.analysis.uses import readers
 from xrewrite.dialects.onnx import families, graphs, ops
 from xrewrite.dialects.onnx.base import OnnxOp, opset_of, producer
-from xrewrite.dialects.onnx.elements import FLOAT, FLOAT16, Element
+from xrewrite.dialects.onnx.elements import DOUBLE, FLOAT, FLOAT16, Element
 from xrewrite.dialects.onnx.history import Obstacle, since
 from xrewrite.dialects.onnx.structure import ConstantOp, CustomOp, Terminator
 from xrewrite.dialects.onnx.table import OpTable
@@ -20,6 +20,9 @@ T = TypeVar("T")
 
 STABLE_VARIANCE = (1, 25)
 """Before this release, LayerNormalization takes the variance from the squares of its input."""
+
+TAKES_EMPTY_HEADS = (1, 29)
+"""Before this release, MultiHeadAttention on an empty tensor crashes the process."""
 
 _RULES = OpTable[Callable[[Any, int, Facts], Iterator[Obstacle]]]()
 
@@ -142,6 +145,19 @@ def _is_local_function(block: Block) -> bool:
     return holder is not None and graphs.FUNCTION in holder.attributes
 
 
+# The fusion of a product
+
+FUSES_FLOAT64_SAFELY = (1, 26)
+
+
+def why_not_transpose(value: SSAValue, reader: Operation, facts: Facts) -> str | None:
+    """Earlier releases put a Transpose into a product of their own, which lacks float64."""
+    if type(reader) is not ops.MatMulOp or not producer(value, ops.TransposeOp):
+        return None
+    is_double = facts.element(value) is DOUBLE
+    return "onnxruntime would fuse a Transpose in float64, and fail to load" if is_double else None
+
+
 # The propagation of quantization
 
 _MOVES_OR_VANISHES = (families.Movement, ops.MaxPoolOp, ops.CastOp, ops.CastLikeOp, ops.DropoutOp)
@@ -175,7 +191,7 @@ def _is_propagated(op: ops.DequantizeLinearOp, facts: Facts) -> bool:
     return (element is None or element.kind == "int") and not is_by_axis
 
 
-def why_not_read(value: SSAValue, reader: Operation, facts: Facts) -> str | None:
+def why_not_requantize(value: SSAValue, reader: Operation, facts: Facts) -> str | None:
     """A model of opset 21 or later may fail to load, if `reader` reads dequantized values."""
     op = producer(value, ops.DequantizeLinearOp)
     if op is None or opset_of(op) < 21 or producer(op.x, ConstantOp):

@@ -36,8 +36,11 @@ NEEDED_TO_LOAD = _gaps(
     }
 )
 
-USABLE_FROM = {MULTI_HEAD_ATTENTION: (1, 20), GROUP_QUERY_ATTENTION: (1, 20)}
-"""The ops of its own that rules make. Before, a mask can't serve all heads, and they are slow."""
+USABLE_FROM = {MULTI_HEAD_ATTENTION: (1, 21), GROUP_QUERY_ATTENTION: (1, 21)}
+"""The ops of its own that rules make.
+
+Up to 1.19 one mask can't serve all heads, and 1.20 gives zeros for a row of very low scores.
+"""
 
 _CPU_GAPS = NEEDED_TO_LOAD | _gaps(
     {

@@ -6,7 +6,6 @@ from xdsl.dialects.builtin import ModuleOp
 
 from xrewrite.dialects.onnx import graphs
 from xrewrite.dialects.onnx.base import OnnxOp, opset_of, opsets_of
-from xrewrite.dialects.onnx.types import split_tensor_type
 from xrewrite.rewrites.engine.target import Version
 from xrewrite.targets.onnxruntime import kernels
 
@@ -45,11 +44,5 @@ def _first_releases(module: ModuleOp, opset: int) -> Iterator[Version]:
         first_opset, version = kernels.NEEDED_TO_LOAD.get(op.key, (0, OLDEST))
         if opset >= first_opset:
             yield version
-        if op.key == kernels.MULTI_HEAD_ATTENTION and _may_broadcast_over_heads(op):
+        if op.key == kernels.MULTI_HEAD_ATTENTION and op.input(5):  # with a mask
             yield kernels.USABLE_FROM[op.key]
-
-
-def _may_broadcast_over_heads(op: OnnxOp) -> bool:
-    bias = op.input(5)
-    _, sizes = (bias and split_tensor_type(bias.type)) or (None, None)
-    return bias is not None and (sizes or ())[1:2] != (op.attr("num_heads"),)

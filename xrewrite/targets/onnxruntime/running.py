@@ -1,12 +1,12 @@
 """A model, loaded into onnxruntime."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from xrewrite.errors import MissingRuntimeError, UsageError
-from xrewrite.rewrites.engine.target import SessionOptions
+from xrewrite.rewrites.engine.target import Runner, SessionOptions
 
 
 def library() -> Any:
@@ -18,7 +18,7 @@ def library() -> Any:
     return onnxruntime
 
 
-class OnnxRuntimeRunner:
+class OnnxRuntimeRunner(Runner):
     def __init__(self, path: Path, options: SessionOptions) -> None:
         runtime = library()
         settings = runtime.SessionOptions()
@@ -29,7 +29,7 @@ class OnnxRuntimeRunner:
             settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         providers = [_provider(options.provider, runtime.get_available_providers())]
         self._session = runtime.InferenceSession(str(path), settings, providers)
-        self.input_names: Sequence[str] = [value.name for value in self._session.get_inputs()]
+        self.input_names = [value.name for value in self._session.get_inputs()]
         self._output_names = [value.name for value in self._session.get_outputs()]
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, Any]:

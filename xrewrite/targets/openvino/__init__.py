@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from xrewrite.costmodel.behavior import Behavior
+from xrewrite.costmodel.work import Kind
+from xrewrite.dialects.onnx.elements import Element
 from xrewrite.rewrites.engine.target import Runner, SessionOptions, Target
 
 _POINTWISE = (
@@ -30,7 +32,15 @@ class OpenVino(Target):
             **dict.fromkeys(("ConvTranspose", "Gemm", "MatMul"), _POINTWISE),
         },
         channel_block=16,
+        parallel_shares={
+            **dict.fromkeys((Kind.POINTWISE, Kind.COPY, Kind.CONCAT, Kind.GATHER), 0.35),
+            **dict.fromkeys((Kind.NORM, Kind.POOLING, Kind.SOFTMAX, Kind.TRANSPOSE), 0.65),
+        },
     )
+
+    def has_kernel(self, key: str, opset: int, element: Element | None = None) -> bool:
+        """It refuses a RotaryEmbedding unless it can infer the width of its tables."""
+        return super().has_kernel(key, opset, element) and key != "RotaryEmbedding"
 
     def installed(self) -> tuple[str, str]:
         from xrewrite.targets.openvino.running import library

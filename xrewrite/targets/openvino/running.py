@@ -1,13 +1,13 @@
 """A model, compiled by OpenVINO."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from xrewrite.errors import MissingRuntimeError, UsageError
-from xrewrite.rewrites.engine.target import SessionOptions
+from xrewrite.rewrites.engine.target import Runner, SessionOptions
 
 _CONVERTER = "openvino.tools.ovc"
 """Importing it sends telemetry. `import openvino` tries to, and does without if that fails."""
@@ -31,7 +31,7 @@ def _core() -> Any:
     return library().Core()
 
 
-class OpenVinoRunner:
+class OpenVinoRunner(Runner):
     def __init__(self, path: Path, options: SessionOptions) -> None:
         core, device = _core(), options.provider.upper()
         if device != "CPU" and device not in (devices := core.available_devices):
@@ -45,9 +45,19 @@ class OpenVinoRunner:
             }
         model = core.compile_model(str(path), device, config)
         self._request = model.create_infer_request()
-        self.input_names: Sequence[str] = [port.any_name for port in model.inputs]
+        self.input_names = [port.any_name for port in model.inputs]
         self._output_names = [port.any_name for port in model.outputs]
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         results = self._request.infer(dict(feed), share_inputs=True)
         return dict(zip(self._output_names, results.to_tuple()))
+
+    def repeater(self, feed: Mapping[str, Any]) -> Callable[[], object]:
+        """Handing a tensor in or out takes longer than a small kernel, so that is done once."""
+        self._request.infer(dict(feed))
+
+        def run_again() -> None:
+            self._request.start_async()
+            self._request.wait()
+
+        return run_again

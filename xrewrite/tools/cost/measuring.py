@@ -1,7 +1,6 @@
 """`--measure` and `--inputs`: what only a run can tell."""
 
 import argparse
-import functools
 from collections.abc import Sequence
 from contextlib import ExitStack
 
@@ -43,7 +42,7 @@ def measured_estimates(
                 raise CheckError(
                     f"{path}: {target.installed()[0]} can't run it{hint}. {error}"
                 ) from None
-            runs.append(functools.partial(session.run, feed))
+            runs.append(session.repeater(feed))
         samples = interleaved(runs) if args.measure else []
     for estimate, times in zip(estimates, samples):
         estimate.measured = Spread.of(times)
