@@ -130,7 +130,7 @@ def test_each_form(tmp_path, form, rows):
         attributes["masked_rows"] = f'"{rows}"'
         with only_forms([form]):
             model = attention_model(
-                tmp_path, arrays, attributes, 1, "lower-xrw", runtime="onnxruntime"
+                tmp_path, arrays, attributes, 1, "lower-xrw", runtime="onnxruntime==1.32"
             )
         used.update(op_types(model))
         expected, weights = in_pytorch(*arrays, None, causal, None)

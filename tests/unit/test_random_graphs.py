@@ -92,7 +92,7 @@ def check_recipe(recipe):
     eager = mock.patch.object(trials, "pays", chance.choice([trials.pays, lambda *_: True]))
     with eager, only_forms(chance.sample(CPU_FORMS, 3)):
         for pipeline in (passes, "optimize"):
-            runtime = chance.choice(["portable", "onnxruntime"])
+            runtime = chance.choice(["portable", "onnxruntime", "onnxruntime==1.32", "openvino"])
             hardware = chance.choice(["cpu", "cpu", "h100-sxm"])
             after = xrewrite.optimize(model, pipeline, runtime=runtime, hardware=hardware)
             assert after.graph.input == model.graph.input

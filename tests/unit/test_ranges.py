@@ -166,7 +166,7 @@ def test_attention_keeps_its_meaning_in_each_form(source, mask, guard):
             with only_forms([form] if form else CPU_FORMS):
                 passes = "raise-opset{to=23},attention-fuse,lower-xrw" if form else "optimize"
                 with mock.patch.object(trials, "pays", lambda *_: True):
-                    after = xrewrite.optimize(model, passes, runtime="onnxruntime")
+                    after = xrewrite.optimize(model, passes, runtime="onnxruntime==1.28")
             before, runner = session(model), session(after)
             for feed in troubled_feeds():
                 np.testing.assert_allclose(
@@ -180,7 +180,7 @@ def test_bounded_scores_get_a_kernel_and_need_no_guard(mask):
         model := attention("tokens", mask, "guard"),
         "-O",
         "--runtime",
-        "onnxruntime",
+        "onnxruntime==1.32",
         "--dim",
         "S=512",
     )
@@ -190,7 +190,7 @@ def test_bounded_scores_get_a_kernel_and_need_no_guard(mask):
 
 def test_unbounded_scores_get_a_kernel_and_a_guard_on_its_output():
     model = attention("floats", "add -inf", "guard")
-    after = rewrite(model, "-O", "--runtime", "onnxruntime", "--dim", "S=512")
+    after = rewrite(model, "-O", "--runtime", "onnxruntime==1.32", "--dim", "S=512")
     assert "Softmax" not in op_types(after) and "IsNaN" in op_types(after)
     for feed in troubled_feeds():
         assert_same_on(model, after, feed)

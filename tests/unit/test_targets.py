@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnxruntime.quantization import QuantType, quantize_dynamic
 from support import (
     assert_same_on,
     normal,
@@ -91,6 +92,7 @@ def test_a_pinned_version_gets_what_it_loads(version, opset, ir):
     after = rewrite(model, "-O", "--runtime", f"onnxruntime=={version}", "--dim", "S=512")
     assert after.opset_import[0].version <= opset and after.ir_version <= ir
     assert not keys(after) & {"Attention", "MultiHeadAttention", "LayerNormalization"}
+    assert "Sum" in keys(after)
     assert_same_on(model, after, encoder_feed())
 
 
@@ -354,3 +356,22 @@ def test_calibrating_and_measuring_in_openvino(tmp_path, monkeypatch, capfd):
     source = str(saved(parse(SMALL), tmp_path))
     assert cost.main([source, *flags, "--hardware", path, "--measure", "--json"]) == 0
     assert json.loads(capfd.readouterr().out)["total"]["measured_seconds"] > 0
+
+
+# Quantizing afterwards
+
+
+@pytest.mark.parametrize(
+    "after_conv", ["Add(c, v)", "Mul(c, v)", "BatchNormalization(c, g, g, g, g)"]
+)
+def test_a_quantizer_takes_weights_that_came_as_constant_nodes(tmp_path, after_conv):
+    model = parse(f"""g (float[1,1,3,3] x) => (float[1,2,3,3] y)
+        <float[2,1,1] v = {{1, 2}}, float[2] g = {{1, 2}}> {{
+            w = Constant<value = float[2,1,1,1] {{1, -1}}>() c = Conv(x, w) y = {after_conv}
+        }}""")
+    after = rewrite(model, "-O")
+    assert op_types(after) == ["Conv"]
+    quantize_dynamic(
+        saved(after, tmp_path), small := tmp_path / "q.onnx", weight_type=QuantType.QUInt8
+    )
+    assert_same_on(model, onnx.load(small), {"x": normal(1, 1, 3, 3)}, tolerance=0.05)

@@ -162,11 +162,11 @@ class Editor(Builder):
         self.changes.replace_uses(old, new)
 
     def constant_like(self, old: SSAValue, tensor: Tensor) -> SSAValue:
-        """A constant that is named after one about to go, but has other values."""
+        """A weight that is named after one about to go, with a suffix if it has other values."""
         new = self.insert(ConstantOp.of(tensor))
-        new.attributes = dict(cast(OpResult, old).op.attributes)
-        new.output.name_hint = old.name_hint
-        self.changed([new.output], "folded")
+        naming.name_as_initializer(new.output, cast(OpResult, old))
+        if tensor is not self.facts.tensor(old):
+            self.changed([new.output], "folded")
         return new.output
 
     def changed(self, values: Collection[SSAValue], how: str) -> None:

@@ -29,6 +29,17 @@ def named_after(op: OnnxOp, value: SSAValue) -> SSAValue:
     return value
 
 
+def name_as_initializer(new: OpResult, old: OpResult) -> None:
+    """Even if `old` was a Constant node: quantizers refuse a bias beside a weight in one."""
+    dropped = (labels.NODE_NAME, labels.PROTO) if is_constant_node(old) else ()
+    new.op.attributes = {key: v for key, v in old.op.attributes.items() if key not in dropped}
+    new.name_hint = old.name_hint
+
+
+def is_constant_node(value: SSAValue) -> bool:
+    return type(op := value.owner) is ConstantOp and labels.NODE_NAME in op.attributes
+
+
 def add_suffix(value: SSAValue, suffix: str) -> None:
     if isinstance(value, OpResult) and (info := labels.info_of(value)).name:
         labels.set_info(value, info._replace(name=f"{info.name}_{suffix}"))

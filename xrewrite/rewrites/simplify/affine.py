@@ -13,6 +13,7 @@ from xrewrite.dialects.onnx.base import producer
 from xrewrite.dialects.onnx.elements import DOUBLE, FLOAT, FLOAT16, Array
 from xrewrite.dialects.onnx.structure import ConstantOp
 from xrewrite.rewrites.engine.editor import Editor
+from xrewrite.rewrites.engine.naming import is_constant_node
 from xrewrite.rewrites.engine.rules import Declined, Outcome, rule
 from xrewrite.rewrites.simplify.layout import zero_padding
 from xrewrite.rewrites.weights import harm_of_scaling, summed_axes
@@ -73,6 +74,8 @@ def _with_affine(layer: Layer, gain: Array, shift: Array, editor: Editor) -> Out
             return Declined("the weight is shared")
         weights = editor.constant_like(weights, weight.scaled(factor))
     needs_bias = layer.input(2) is not None or bool(shift.any())
+    if needs_bias and is_constant_node(weights) and editor.exclusive(weights, ConstantOp):
+        weights = editor.constant_like(weights, weight)
     biases = editor.constant(bias) if needs_bias else None
     if isinstance(layer, ops.MatMulOp) and needs_bias:
         return editor.build("Gemm", layer.x, weights, biases)

@@ -44,7 +44,7 @@ _ON_THE_CPU = _ON_ANY_DEVICE._replace(
 )
 
 _OPSET_FOR_ANY_RELEASE = 17
-"""The newer ops gain a few percent at most, which is not worth shutting out old releases.
+"""The newer ops gain a few percent on most models, which is not worth shutting out old releases.
 
 Up to here the CUDA provider also has a kernel for each op that rules make.
 """
