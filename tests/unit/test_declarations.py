@@ -25,7 +25,7 @@ def upsampler(text):
     ids=["value", "output", "behind an output"],
 )
 def test_a_new_shape_node_sees_no_stale_declaration(text):
-    after = rewrite(model := upsampler(text), "-O")
+    after = rewrite(model := upsampler(text), "-O", "--runtime", "onnxruntime")
     assert "ConvTranspose" not in op_types(after)
     assert after.graph.output == model.graph.output
     assert_same_on(model, after, {"x": normal(1, 64, 7)})

@@ -375,3 +375,29 @@ def test_a_quantizer_takes_weights_that_came_as_constant_nodes(tmp_path, after_c
         saved(after, tmp_path), small := tmp_path / "q.onnx", weight_type=QuantType.QUInt8
     )
     assert_same_on(model, onnx.load(small), {"x": normal(1, 1, 3, 3)}, tolerance=0.05)
+
+
+@pytest.mark.parametrize(
+    ("flags", "scale", "stays"),
+    [
+        ("-O", 0.0625, True),
+        ("-O", 0.5, False),
+        ("-O --runtime onnxruntime", 0.0625, False),
+        ("--scale-fold", 0.0625, False),
+    ],
+)
+def test_no_part_of_a_weight_shrinks_out_of_a_quantizers_reach(flags, scale, stays):
+    model = parse(f"""g (float[3,8] x) => (float[3,4] a, float[3,4] y) <float s = {{{scale}}}>
+        {{ p = MatMul(x, w) a, b = Split<axis = 1, num_outputs = 2>(p) y = Mul(b, s) }}""")
+    after = rewrite(with_arrays(model, w=normal(8, 8)), *flags.split())
+    assert ("Mul" in op_types(after)) == stays
+    assert_same_on(model, after, {"x": normal(3, 8)})
+
+
+@pytest.mark.parametrize(("scale", "products"), [(1, 1), (0.05, 4)])
+def test_only_weights_of_like_magnitude_are_joined(scale, products):
+    outputs = ", ".join(f"float[1,8] y{i}" for i in range(4))
+    body = " ".join(f"y{i} = MatMul(x, w{i})" for i in range(4))
+    weights = {f"w{i}": normal(4, 8, 8)[i] * (1 if i else scale) for i in range(4)}
+    model = with_arrays(parse(f"g (float[1,8] x) => ({outputs}) {{ {body} }}"), **weights)
+    assert op_types(rewrite(model, "-O")).count("MatMul") == products

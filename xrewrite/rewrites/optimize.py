@@ -44,7 +44,7 @@ class OptimizePass(OnnxPass):
     extra_rules: tuple[Rule, ...] = ()
 
     def run(self, state: PassState) -> None:
-        state.never_slower = True
+        state.never_slower, state.spares_quantizers = True, state.target.may_be_quantized
         if self.opset is not None:
             raise_opset(self.opset, state)
         elif not self.keep and RaiseOpsetPass.name not in self.skip:  # raising respells any node

@@ -9,6 +9,14 @@ from xrewrite.dialects.onnx.base import OnnxOp
 from xrewrite.dialects.onnx.elements import Array
 from xrewrite.dialects.onnx.tensors import Splat, Tensor
 
+_MAX_SPREAD = 4
+"""Under one scale, the smaller part of a weight then loses two of its eight bits."""
+
+
+def is_too_uneven(magnitudes: Array) -> bool:
+    """Whether parts of one weight with these magnitudes would be hard to quantize together."""
+    return bool(abs(magnitudes).max() > _MAX_SPREAD * abs(magnitudes).min())
+
 
 def harm_of_scaling(tensor: Tensor, factor: Array, summed: Sequence[int]) -> str | None:
     """Why `tensor * factor` can't be stored, if so.

@@ -30,6 +30,7 @@ class Portable(Target):
         if version is not None:
             raise UsageError("the runtime portable has no versions")
         super().__init__(device=device, is_compiled=is_compiled)
+        self.may_be_quantized = not is_compiled
         self._reference = OnnxRuntime()
         self._members = (self._reference, OpenVino())
         self.may_lose_variance = any(each.may_lose_variance for each in self._members)

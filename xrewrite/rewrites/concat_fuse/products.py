@@ -15,8 +15,9 @@ from xrewrite.dialects.onnx.elements import DOUBLE, FLOAT
 from xrewrite.dialects.onnx.tensors import Computed, Tensor
 from xrewrite.rewrites.engine.caches import SweepCache
 from xrewrite.rewrites.engine.editor import Editor
-from xrewrite.rewrites.engine.rules import Outcome, rule
-from xrewrite.rewrites.engine.trials import Trial, unless_rejected
+from xrewrite.rewrites.engine.rules import Declined, Outcome, rule
+from xrewrite.rewrites.engine.trials import Trial, pays, unless_rejected
+from xrewrite.rewrites.weights import is_too_uneven
 
 _MAX_TERMS = 8
 _READERS_BY_KIND = SweepCache(dict[SSAValue, dict[Hashable, list[OnnxOp]]])
@@ -148,7 +149,12 @@ def _join(op: families.Tensorial, siblings: list[OnnxOp], editor: Editor) -> Out
         sizes = [weight.shape[axis] for weight in weights]
         along = 1 if isinstance(op, ops.ConvOp) else len(editor.facts.known.shape(whole)) - 1
         split = editor.with_ints_op("Split", whole, "split", sizes, {"axis": along}, len(sizes))
-        return trial.conclude([(other, [part]) for other, part in zip(siblings, split.results)])
+        changes = [(other, [part]) for other, part in zip(siblings, split.results)]
+        if editor.state.spares_quantizers and pays(trial.compare(changes), editor):
+            ranges = (editor.ranges[other.operands[1]] for other in siblings)
+            if is_too_uneven(np.array([max(-each.low, each.high) for each in ranges])):
+                return Declined("the weights differ in magnitude, and would quantize badly as one")
+        return trial.conclude(changes)
 
 
 RULES = (product_of_concat, sibling_products)

@@ -40,6 +40,8 @@ class PassState:
     opsets: OpsetDemand = field(default_factory=OpsetDemand)
     never_slower: bool = False
     """Whether a rewrite must not lose at any assumed size, however much it gains at the others."""
+    spares_quantizers: bool = False
+    """Whether weights must stay fit to be quantized with one scale each."""
     is_mandatory: bool = False
     """Whether the model can't be written without these rules, so that nothing may refuse them."""
     has_doubts: bool = False

@@ -58,6 +58,8 @@ class Target:
     """How far `-O` may raise a model's opset, when a rewrite that pays needs a newer op."""
     may_lose_variance: bool = False
     """Whether its LayerNormalization may take the variance from the squares of its input."""
+    may_be_quantized: bool = False
+    """Whether what `-O` writes for it may go on to a quantizer."""
     behavior: Behavior = Behavior()
 
     def __init__(

@@ -14,7 +14,7 @@ from xrewrite.dialects.onnx.elements import FLOAT16, Element
 from xrewrite.dialects.onnx.graphs import input_info
 from xrewrite.dialects.onnx.labels import info_of
 from xrewrite.dialects.onnx.tensors import Computed, Splat, Tensor
-from xrewrite.rewrites.weights import harm_of_scaling, summed_axes
+from xrewrite.rewrites.weights import harm_of_scaling, is_too_uneven, summed_axes
 
 _HALF_RANGE = (2.0**-5, 1.0)
 """float16 has no room above, and little below: 2^-5 admits attention heads of up to 1,024."""
@@ -64,6 +64,12 @@ def widened(tensor: Tensor, factor: Factor) -> Tensor:
     if isinstance(tensor, Splat):
         return tensor.reshaped(shape)
     return Computed(tensor.element, shape, lambda: np.broadcast_to(tensor.array(), shape))
+
+
+def check_even(constants: Mapping[SSAValue, Factor], facts: Facts) -> None:
+    for value, factor in constants.items():
+        if (facts.rank(value) or 0) > 1 and is_too_uneven(factor):
+            raise WeightError(f"only a part of {name_of(value)} would take it, and quantize badly")
 
 
 def check_constants(

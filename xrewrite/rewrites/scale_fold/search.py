@@ -63,6 +63,7 @@ class Search:
     def __init__(self, editor: Editor, fixed: Mapping[Operation, str]) -> None:
         """`fixed` has the ops that must stay as they are, with the reason."""
         self.facts, self.guards, self.fixed = editor.facts, editor.guards, fixed
+        self._spares_quantizers = editor.state.spares_quantizers
         self.positions = {op: position for position, op in enumerate(all_ops(editor.state.module))}
         self.spare_steps = _SPARE_STEPS + _SPARE_STEPS_PER_OP * len(self.positions)
         self.steps = 0
@@ -80,6 +81,8 @@ class Search:
         With `may_hold`, a new Mul may be put on one value that it accepts.
         """
         self.may_hold = may_hold
+        # A scale by channel, such as a norm's, is one that quantizers expect to find folded.
+        self._keeps_weights_even = self._spares_quantizers and constant.size == 1
         self.scale, self._constant_index, self.element = scale, index, element
         self.steps = _STEPS_PER_SCALE + self.spare_steps // 2
         allowed, reasons = self.steps, []
@@ -111,6 +114,8 @@ class Search:
                     stack.append((plan, *pending))
                 else:
                     limits.check_constants(plan.constants, plan.copies, self.facts)
+                    if self._keeps_weights_even:
+                        limits.check_even(plan.constants, self.facts)
                     return plan
             except BlockedError as error:
                 about_weight = isinstance(error, limits.WeightError) or bool(plan.constants)
