@@ -155,6 +155,8 @@ def _streams(rows: int, width: int) -> Iterator[Kernel]:
     yield Kernel("Split", [x], {"axis": 1, "num_outputs": 2}, outputs=2)
     yield Kernel("Gather", [Weight(_floats(1000, width)), _RANDOM.integers(0, 1000, rows)])
     yield Kernel("Gather", [x, Weight(_RANDOM.permutation(width))], {"axis": 1})
+    runs = x.reshape(rows, width // 16, 16)
+    yield Kernel("Gather", [runs, Weight(_RANDOM.permutation(width // 16))], {"axis": 1})
     for count in (2, 16) if rows > 512 else (2, 128):
         yield Kernel("Concat", [x.copy() for _ in range(count)], {"axis": 1})
 

@@ -108,7 +108,7 @@ class CostModel:
         if comparison is None or comparison.ratio >= _CLOSE:
             return comparison
         others = (self.compare_on(machine, old, new) for machine in self.machines[1:])
-        loses = any(not other or other.is_vetoed or other.ratio > 1 / _MARGIN for other in others)
+        loses = any(not other or other.ratio > 1 / _MARGIN for other in others)
         return comparison._replace(loses_elsewhere=loses)
 
     def compare_on(self, machine: Machine, old: Kernels, new: Kernels) -> Comparison | None:
