@@ -146,7 +146,8 @@ class Emitter:
         if (atom := dims.as_atom(dim)) is None:
             terms = [
                 self._folded(
-                    arith.MuliOp, [*[count] * (count != 1 or not atoms), *map(dims.of_atom, atoms)]
+                    arith.MuliOp,
+                    [*([] if count == 1 and atoms else [count]), *map(dims.of_atom, atoms)],
                 )
                 for atoms, count in dim.terms.items()
             ]

@@ -91,9 +91,9 @@ class OnnxRuntime(Target):
         return {self.name: releases.oldest_for(module)}
 
     def rules(self) -> "Sequence[Rule]":
-        from xrewrite.targets.onnxruntime import norms, products
+        from xrewrite.targets.onnxruntime import lookups, norms, products
 
-        return [products.product_as_conv, norms.unfused_residual]
+        return [products.product_as_conv, norms.unfused_residual, lookups.lookup_before_dequantize]
 
     def attention_forms(self) -> "Sequence[Form]":
         from xrewrite.targets.onnxruntime import attention
