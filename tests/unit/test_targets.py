@@ -400,4 +400,4 @@ def test_only_weights_of_like_magnitude_are_joined(scale, products):
     body = " ".join(f"y{i} = MatMul(x, w{i})" for i in range(4))
     weights = {f"w{i}": normal(4, 8, 8)[i] * (1 if i else scale) for i in range(4)}
     model = with_arrays(parse(f"g (float[1,8] x) => ({outputs}) {{ {body} }}"), **weights)
-    assert op_types(rewrite(model, "-O")).count("MatMul") == products
+    assert op_types(rewrite(model, "-O", "--hardware", "h100-sxm")).count("MatMul") == products

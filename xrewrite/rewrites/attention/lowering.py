@@ -46,7 +46,8 @@ def cheapest_form(op: AttentionOp, old: OnnxOp, editor: Editor) -> Form:
                 results = form.results(op, editor)
                 leaving = [] if op is old else [(op, [])]  # or it would hold on to its operands
                 comparison = trial.compare([*replacements(old, results, editor), *leaving])
-                if comparison and not comparison.loses_elsewhere:
+                # No runtime runs `xrw.attention` itself, so none can lose against it.
+                if comparison and (op is old or not comparison.loses_elsewhere):
                     ratios[form] = comparison.ratio
         cheapest[key] = min(ratios, key=ratios.__getitem__, default=PLAIN)
     return cheapest[key]

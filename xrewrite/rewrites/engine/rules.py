@@ -63,7 +63,7 @@ class Rule:
             if isinstance(outcome := self._rewrite(op, editor), Done):
                 editor.check()
                 journal.applied(self.name, op, outcome.detail, outcome.comparison)
-                journal.has_final_form |= outcome.is_final
+                journal.has_final_form |= outcome.is_final and not editor.target.may_be_quantized
                 editor.commit()
                 return True
         except RefusedError as error:
